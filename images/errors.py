@@ -1,0 +1,9 @@
+"""The two failures that a user is told about in one message, with no traceback."""
+
+
+class InputError(Exception):
+    """Something the user gave cannot be used. The command line exits with 2."""
+
+
+class RunError(Exception):
+    """The job could not be done although its input was right. The command line exits with 1."""

@@ -1,0 +1,1 @@
+"""Networks: an extractor G and a classifier C."""
