@@ -1,0 +1,83 @@
+"""What every kind of input is turned into."""
+
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .errors import InputError, UnreadableImage
+from .text import printable
+
+MAX_FILE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The columns of a manifest or dataset, and the configuration and revision of an `hf:` input."""
+
+    image_column: str | None = None
+    label_column: str | None = None
+    config: str | None = None
+    revision: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One image, not yet read. `content` is a file's path, its bytes, a way to fetch them, or None in an empty row."""
+
+    name: str
+    label: str | None
+    content: str | bytes | Callable[[], bytes] | None = field(repr=False)
+
+    def read(self) -> bytes:
+        """The encoded image, or `UnreadableImage`. Safe to call from many threads."""
+        if self.content is None:
+            raise UnreadableImage("the row holds no image")
+        if isinstance(self.content, str):
+            return _read_file(Path(self.content))
+        return self.content if isinstance(self.content, bytes) else self.content()
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Samples in a stable order, streamed afresh on each iteration.
+
+    `count` is None when only reading to the end would tell. `locations` opens the same inputs from any working
+    folder. `unlabelled` is how many rows are known to have been left out for having no label.
+    """
+
+    samples: Callable[[], Iterator[Sample]] = field(repr=False)
+    count: int | None
+    locations: list[str]
+    unlabelled: int = 0
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.samples()
+
+
+def check_readable(read: int, skipped: Sequence[tuple[str, str]], what: str) -> None:
+    """Refuse an input of which fewer images were `read` than `skipped`, which are (name, cause) pairs."""
+    if len(skipped) > read:
+        cause, times = Counter(cause for _, cause in skipped).most_common(1)[0]
+        example = next(name for name, its_cause in skipped if its_cause == cause)
+        raise InputError(
+            f"{len(skipped):,} of {read + len(skipped):,} images in {what} cannot be read. The commonest cause, in "
+            f"{times:,} such as {printable(example)}, is: {printable(cause)}. Repair or remove those files."
+        )
+    if not read:
+        raise InputError(f"There are no images in {what}. Check that it is the input you meant.")
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # reading a pipe or a device might never end
+            raise UnreadableImage("not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise UnreadableImage(f"larger than the limit of {MAX_FILE_BYTES // 2**30} GiB a file")
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableImage((error.strerror or str(error)).lower()) from error
+    except ValueError as error:
+        raise UnreadableImage("not a valid file name") from error
