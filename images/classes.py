@@ -22,7 +22,7 @@ def class_names(labels: Iterable[str]) -> list[str]:
             )
         if len(names) > MAX_CLASSES:
             raise InputError(
-                f"There are more than {MAX_CLASSES:,} classes, which is the limit. They begin {listed(names.values())}. "
+                f"There are more than {MAX_CLASSES:,} classes, the limit. They begin {listed(names.values())}. "
                 "If those are not classes, pass the folder that holds the class folders, or set --label-column."
             )
     if len(names) < 2:

@@ -86,7 +86,7 @@ def prepare(image: Image.Image | NDArray[Any], resize: Resize) -> NDArray[np.uin
 @functools.cache
 def _set_up_pillow() -> None:
     """Done at the first image and not on import, because it is slow and Pillow has only process-wide settings."""
-    import pi_heif
+    import pi_heif  # type: ignore[import-untyped]
     from PIL import PngImagePlugin
 
     Image.init()

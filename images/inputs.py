@@ -1,22 +1,29 @@
-"""The one way in: telling what kind each input is, and joining several."""
+"""The one way in: telling what kind each input is, and joining several.
 
+The readers that need pyarrow or `datasets` are imported only when such an input is given.
+"""
+
+import glob
 import os
+import stat
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from .errors import InputError
+from .errors import InputError, RunError
 from .folders import open_folder
-from .samples import ImageSet, ReadOptions, Sample
+from .manifests import open_csv, open_list
+from .samples import ImageSet, ReadOptions, Sample, joined
 from .text import printable
-from .walk import IMAGE_SUFFIXES, PackedNames, walk
+from .walk import IMAGE_SUFFIXES, PackedNames, is_image_name, walk
 
 if TYPE_CHECKING:
     import datasets
 
 Input: TypeAlias = Union[str, os.PathLike[str], "datasets.Dataset"]
+
 _DEFAULT_OPTIONS = ReadOptions()
+_PARQUET = (".parquet", ".pq")
 
 
 def open_images(inputs: Input | Sequence[Input], *, labels: bool, options: ReadOptions = _DEFAULT_OPTIONS) -> ImageSet:
@@ -24,24 +31,90 @@ def open_images(inputs: Input | Sequence[Input], *, labels: bool, options: ReadO
 
     With `labels`, every sample has one. Without, labels are never looked at.
     """
-    several = isinstance(inputs, Sequence) and not isinstance(inputs, str | bytes)
-    parts = [_open(one, labels, options) for one in (inputs if several else [inputs])]  # type: ignore[union-attr]
-    if not parts:
+    several = inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str | bytes) else [inputs]
+    if not several:
         raise InputError("No input was given. Pass a folder, an image, a manifest or a dataset.")
-    counts = [part.count for part in parts if part.count is not None]
-    return ImageSet(
-        lambda: chain.from_iterable(parts),
-        sum(counts) if len(counts) == len(parts) else None,
-        [location for part in parts for location in part.locations],
-        sum(part.unlabelled for part in parts),
-    )
+    parts = [_open_checked(one, labels, options) for one in several]
+    return joined(parts, [location for part in parts for location in part.locations])
+
+
+def _open_checked(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
+    name = printable(os.fspath(one)) if isinstance(one, str | os.PathLike) else "the dataset"
+    try:
+        images = _open(one, labels, options)
+    except ModuleNotFoundError as error:  # an installation made only for serving
+        raise RunError(f"Reading {name} needs the package '{error.name}'. Install it with pip.") from error
+    if images.count == 0 and images.unlabelled:
+        raise InputError(f"No row of {name} has a label. Pass labelled images, or set --label-column.")
+    if images.count == 0:
+        raise InputError(f"There are no images in {name}. Check that it is the input you meant.")
+    return images
 
 
 def _open(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
+    if not isinstance(one, str | os.PathLike):
+        from .hub import open_dataset
+
+        return open_dataset(one, labels, options)
     given = os.fspath(one)
-    if Path(given).is_dir():
-        return open_folder(given, PackedNames(walk(Path(given), IMAGE_SUFFIXES)), labels)
-    if not Path(given).exists():
-        raise InputError(f"No such folder or file: {printable(given)}")
-    location = str(Path(given).resolve())
+    if given.startswith("hf:"):
+        from .hub import open_hub
+
+        return open_hub(given, labels, options)
+    try:
+        is_folder = stat.S_ISDIR(os.stat(given).st_mode)  # noqa: PTH116 (Path takes an empty name for ".")
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        if given.lower().endswith(_PARQUET) and (matches := sorted(glob.glob(given))):  # noqa: PTH207
+            return _open_parquet(given, [Path(match) for match in matches], labels, options)
+        raise InputError(
+            f"No such folder or file: '{printable(given)}'. Check the path; a Hub dataset is written hf:owner/name."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot open {printable(given)}: {error.strerror}.") from error
+    return _open_directory(given, labels, options) if is_folder else _open_file(given, labels, options)
+
+
+def _open_directory(given: str, labels: bool, options: ReadOptions) -> ImageSet:
+    folder = Path(given)
+    if any(folder.glob("dataset_dict.json")) or (
+        any(folder.glob("dataset_info.json")) and any(folder.glob("state.json"))
+    ):
+        from .table_files import open_saved
+
+        return open_saved(given, labels, options)
+    files = PackedNames(walk(folder, IMAGE_SUFFIXES + _PARQUET))
+    if tables := [folder / file for file in files if not is_image_name(file)]:
+        from .table_files import embeds_images
+
+        # A table of predictions among images is a sidecar, and so is a preview picture beside a dataset's shards.
+        if len(tables) == len(files) or embeds_images(tables[0]):
+            return _open_parquet(given, tables, labels, options)
+        files = PackedNames(filter(is_image_name, files))
+    return open_folder(given, files, labels)
+
+
+def _open_file(given: str, labels: bool, options: ReadOptions) -> ImageSet:
+    suffix = Path(given).suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        return open_csv(given, labels, options)
+    if suffix == ".txt":
+        return open_list(given, labels)
+    if suffix in _PARQUET:
+        return _open_parquet(given, [Path(given)], labels, options)
+    if suffix and not is_image_name(given):
+        raise InputError(
+            f"Cannot read images from a {printable(suffix)} file ({printable(given)}). "
+            "Pass a folder, an image, or a .csv, .txt or .parquet file; unpack archives first."
+        )
+    if labels:
+        raise InputError(
+            f"{printable(given)} is one image, with no label. Pass a folder of class folders or a manifest."
+        )
+    location = str(Path(given).absolute())
     return ImageSet(lambda: iter([Sample(given, None, location)]), 1, [location])
+
+
+def _open_parquet(given: str, files: list[Path], labels: bool, options: ReadOptions) -> ImageSet:
+    from .table_files import open_parquet
+
+    return open_parquet(given, files, labels, options)

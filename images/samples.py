@@ -4,6 +4,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from .errors import InputError, UnreadableImage
@@ -54,6 +55,12 @@ class ImageSet:
 
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
+
+
+def joined(parts: Sequence[ImageSet], locations: list[str]) -> ImageSet:
+    counts = [part.count for part in parts if part.count is not None]
+    count = sum(counts) if len(counts) == len(parts) else None
+    return ImageSet(lambda: chain.from_iterable(parts), count, locations, sum(part.unlabelled for part in parts))
 
 
 def check_readable(read: int, skipped: Sequence[tuple[str, str]], what: str) -> None:
