@@ -8,6 +8,7 @@ from .text import listed, printable
 
 _IMAGE_NAME = re.compile(r"(image|img|photo|picture)?(file)?(path|name)?s?")
 _LABEL_NAME = re.compile(r"(labels?|class|category|target)(name|id|idx|index)?")
+_BOOKKEEPING_NAME = re.compile(r"(image|img)?(id|idx|index)|indexlevel0|unnamed:0|split|subset|fold|domain")
 
 
 def is_image_heading(name: str, chosen: str | None = None) -> bool:
@@ -26,7 +27,8 @@ def image_column(names: Sequence[str], likely: Sequence[str], chosen: str | None
 def label_column(names: Sequence[str], likely: Sequence[str], chosen: str | None, where: str) -> str:
     """`names` leaves out the image column. `likely` are the columns whose type says that they are classes."""
     usual = [name for name in names if name in likely or _LABEL_NAME.fullmatch(_plain(name))]
-    candidates = [name for name in usual if _plain(name) == "label"] or usual or names
+    candidates = [name for name in usual if _plain(name) == "label"] or usual
+    candidates = candidates or [name for name in names if not _BOOKKEEPING_NAME.fullmatch(_plain(name))]
     return _pick("label", names, candidates, chosen, where)
 
 

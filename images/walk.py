@@ -50,8 +50,9 @@ def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
     def is_repeat(real: str, folder: str) -> bool:
         if real.endswith(os.sep) and (top.startswith(real) or folder.startswith(real)):
             return True  # a link upwards is a loop, and would bring in the folder's neighbours too
-        found_directly = real.startswith(top) and not any(map(_is_ignored, Path(real[len(top) :]).parts))
-        if (found_directly and real.lower().endswith((*suffixes, os.sep))) or hash(real) in linked:
+        inside = real.startswith(top) and not any(map(_is_ignored, Path(real[len(top) :]).parts))
+        found_directly = inside and real.lower().endswith((*suffixes, os.sep)) and os.path.exists(real)  # noqa: PTH110
+        if found_directly or hash(real) in linked:
             return True
         linked.add(hash(real))
         return False
@@ -104,7 +105,7 @@ def _entries(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
                 link = "//link" if entry.is_symlink() else ""
                 if os.path.isdir(entry) if link else entry.is_dir():  # noqa: PTH112 (False for a link to itself)
                     yield f"{entry.name}/{link}"
-                elif entry.name.lower().endswith(suffixes):
+                elif entry.name.lower().endswith(suffixes) and (link or entry.is_file()):
                     yield entry.name + link
     except OSError as error:
         raise InputError(
