@@ -1,0 +1,55 @@
+"""Cutting a backbone into stages that run one after another, so that any number of them can be frozen."""
+
+import copy
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+
+
+class _Call(nn.Module):
+    """One forward method of a vision transformer, seeing only the layers that the method uses."""
+
+    def __init__(self, model: nn.Module, method: str, layers: tuple[str, ...], *, with_tokens: bool) -> None:
+        super().__init__()
+        self.view, self.method = copy.copy(model), method
+        self.view._modules = OrderedDict(
+            (name, layer if name in layers or layer is None else nn.Identity())
+            for name, layer in model._modules.items()
+        )
+        if not with_tokens:
+            self.view._parameters = OrderedDict()
+
+    def forward(self, values: Tensor) -> Tensor:
+        result: Tensor = getattr(self.view, self.method)(values)
+        return result
+
+
+def transformer_stages(model: nn.Module) -> list[nn.Module]:
+    """The patch embedding, then each block of a timm `VisionTransformer`. The last block also pools."""
+    stem = _Call(model, "forward_features", ("patch_embed", "pos_drop", "norm_pre"), with_tokens=True)
+    pool = _Call(model, "forward_head", ("attn_pool", "fc_norm"), with_tokens=False)
+    *blocks, last = model.get_submodule("blocks").children()
+    return [stem, *blocks, nn.Sequential(last, model.get_submodule("norm"), pool)]
+
+
+def chained_stages(model: nn.Module, example: Tensor) -> list[nn.Module]:
+    """A stage for each block of a model that runs its children in order, as most convolutional ones do.
+
+    A model that does anything else with `example` stays in one piece.
+    """
+    stages = [nn.Sequential()]
+    for name, child in model.named_children():
+        chained = isinstance(child, nn.Sequential)
+        for layer in child.children() if chained else [child]:
+            if chained and any(True for _ in layer.children()) and len(stages[-1]):
+                stages.append(nn.Sequential())
+            stages[-1].append(layer)
+        if name == "avgpool":  # torchvision flattens here, outside any layer
+            stages[-1].append(nn.Flatten())
+    with torch.no_grad():
+        try:
+            same = torch.equal(nn.Sequential(*stages).eval()(example), model(example))
+        except (RuntimeError, TypeError, ValueError, AssertionError):
+            same = False
+    return [*stages] if same else [model]
