@@ -6,7 +6,8 @@ import re
 import threading
 import warnings
 import zlib
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,21 @@ def decode(data: bytes, resize: Resize, *, vary_background: bool = False) -> NDA
 
     Transparent parts are white, or with `vary_background` a colour that depends only on the visible pixels.
     """
+    with _opened(data) as image:
+        if resize.draft:
+            image.draft(None, (resize.draft_side, resize.draft_side))
+        with _HUGE_TURN if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            return _square(_load(image, data), resize, vary_background)
+
+
+def dimensions(data: bytes) -> tuple[int, int]:
+    """The stored width and height of an image file, from its header alone, or `UnreadableImage`."""
+    with _opened(data) as image:
+        return image.size
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if not data:
         raise UnreadableImage("empty file")
     _set_up_pillow()
@@ -49,10 +65,7 @@ def decode(data: bytes, resize: Resize, *, vary_background: bool = False) -> NDA
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if resize.draft:
-            image.draft(None, (resize.draft_side, resize.draft_side))
-        with _HUGE_TURN if image.width * image.height > _HUGE_PIXELS else nullcontext():
-            return _square(_load(image, data), resize, vary_background)
+        yield image
     except UnidentifiedImageError:
         raise UnreadableImage("not an image in a supported format") from None
     except Image.DecompressionBombError:

@@ -1,0 +1,37 @@
+"""What an exported file says about itself, beside its graph."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from ..images import InputError, Resize
+from .runs import Location, check_format
+from .statistics import ClassStatistics
+
+MODEL_FORMAT = 1
+OUTPUTS = ("probabilities", "lsd", "embedding")
+_KEY, _STATISTICS_KEY = "uda", "uda.statistics"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    classes: list[str]
+    resize: Resize
+    statistics: ClassStatistics
+
+    def entries(self) -> dict[str, str]:
+        description = {"format": MODEL_FORMAT, "classes": self.classes, "resize": asdict(self.resize)}
+        return {_KEY: json.dumps(description), _STATISTICS_KEY: base64.b64encode(self.statistics.to_bytes()).decode()}
+
+    @classmethod
+    def from_entries(cls, entries: Mapping[str, str], file: Location) -> "Metadata":
+        if _KEY not in entries:
+            raise InputError(f"{file} is an ONNX model, but not one that `uda export` wrote: it names no classes.")
+        try:
+            description = json.loads(entries[_KEY])
+            check_format(description["format"], MODEL_FORMAT, file)
+            statistics = ClassStatistics.from_bytes(base64.b64decode(entries[_STATISTICS_KEY]))
+            return cls([str(name) for name in description["classes"]], Resize(**description["resize"]), statistics)
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"The metadata in {file} is damaged ({error!r}). Export the model again.") from error

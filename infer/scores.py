@@ -1,0 +1,85 @@
+"""Scoring a model on images without labels."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..images import check_readable
+from .estimate import MOST_IMAGES, Estimate, Judge
+from .pipeline import Record
+from .statistics import ClassStatistics
+
+Entry = TypeVar("Entry", bound=tuple[Any, ...])
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class RoughImage:
+    file: str
+    label: str
+    lsd: float
+
+
+@dataclass(frozen=True)
+class Score:
+    model: str
+    lsd: float
+    """Mean LSD under Gaussian noise. Lower is smoother."""
+    lsd_fast_gradient: float | None
+    lsd_virtual_adversarial: float | None
+    """These two need gradients, so an exported file does not have them."""
+    collapsed: bool
+    estimated_accuracy: Estimate
+    count: int
+    class_shares: dict[str, float]
+    least_smooth: list[RoughImage]
+    skipped: list[tuple[str, str]]
+
+
+def score_records(model: str, records: Iterable[Record], classes: list[str], statistics: ClassStatistics) -> Score:
+    """Score a stream in bounded memory. Outputs are probabilities, LSD, embedding, and any LSDs under other noises."""
+    counts, sums = np.zeros(len(classes), np.int64), np.zeros(3)
+    skipped: list[tuple[str, str]] = []
+    rough: list[tuple[float, str, int]] = []
+    # The estimate uses the images with the smallest content hashes, so it does not depend on their order.
+    sample: list[tuple[int, int, int, np.ndarray]] = []
+    for position, record in enumerate(records):
+        if record.error is not None:
+            skipped.append((record.name, record.error))
+            continue
+        probabilities, lsd, embedding, *others = record.outputs
+        predicted = int(probabilities.argmax())
+        counts[predicted] += 1
+        sums += [lsd, *(others or (np.nan, np.nan))]
+        _keep_largest(rough, (float(lsd), record.name, predicted), _LISTED)
+        _keep_largest(sample, (-int.from_bytes(record.digest), position, predicted, embedding.copy()), MOST_IMAGES)
+    count = int(counts.sum())
+    check_readable(count, skipped, "the input")
+    sample.sort(reverse=True)
+    judge = Judge(statistics, np.stack([entry[3] for entry in sample]))
+    predictions = np.array([entry[2] for entry in sample])
+    gaussian, fast, virtual = (sums / count).tolist()
+    return Score(
+        model,
+        gaussian,
+        None if np.isnan(fast) else fast,
+        None if np.isnan(virtual) else virtual,
+        judge.collapsed(predictions),
+        judge.estimate(predictions),
+        count,
+        dict(zip(classes, (counts / count).tolist(), strict=True)),
+        [RoughImage(name, classes[label], lsd) for lsd, name, label in sorted(rough, reverse=True)],
+        skipped,
+    )
+
+
+def ranked(scores: Iterable[Score]) -> list[Score]:
+    """Best first. LSD only breaks ties, because a model that has collapsed is the smoothest of all."""
+    return sorted(scores, key=lambda score: (score.collapsed, -score.estimated_accuracy.value, score.lsd))
+
+
+def _keep_largest(heap: list[Entry], entry: Entry, most: int) -> None:
+    (heapq.heappush if len(heap) < most else heapq.heappushpop)(heap, entry)
