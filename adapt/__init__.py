@@ -1,0 +1,28 @@
+"""Training, adapting, scoring and exporting. Each name is imported on first use, since most of them need torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .adaptation import Result, adapt, train
+    from .demonstration import demo
+    from .exporting import Exported, export
+    from .serving import evaluate, predict, score
+    from .trained import Trained
+
+__all__ = ["Exported", "Result", "Trained", "adapt", "demo", "evaluate", "export", "predict", "score", "train"]
+
+_MODULES = {
+    "adaptation": ("Result", "adapt", "train"),
+    "demonstration": ("demo",),
+    "exporting": ("Exported", "export"),
+    "serving": ("evaluate", "predict", "score"),
+    "trained": ("Trained",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

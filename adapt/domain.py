@@ -1,0 +1,115 @@
+"""A domain as training sees it: the frozen pass's output for every image, in an order that depends on content alone."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..images import check_readable, class_names
+from ..infer.pipeline import Record
+from ..models.network import Tail, to_unit_range
+from .cache import cache_folder
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Position `i` is the image with the `i`th smallest content hash, so any first few are a fair sample."""
+
+    store: Tensor
+    rows: Tensor
+    """Each image's row in `store`."""
+    labels: Tensor
+    """Class indices. Empty for a target, whose labels are never read."""
+    names: list[str] = field(default_factory=list)
+    """By row of `store`, as are `digests`."""
+    digests: list[bytes] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def holds_images(self) -> bool:
+        return self.store.dtype == torch.uint8
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.labels.numpy().tobytes())
+        digest.update(b"".join(self.digests[row] for row in self.rows.tolist()))
+        return digest.hexdigest()
+
+    def take(self, positions: Tensor, device: torch.device) -> Tensor:
+        return as_inputs(self.store[self.rows[positions]].to(device))
+
+    def subset(self, positions: Tensor) -> "Domain":
+        return replace(self, rows=self.rows[positions], labels=self.labels[positions] if self.classes else self.labels)
+
+    def sample(self, most: int) -> "Domain":
+        """About `most` images: the first ones or, where there are labels, an equal share of each class's first."""
+        if not self.classes:
+            return self.subset(torch.arange(min(most, len(self))))
+        share = fair_share(most, len(self), len(self.classes))
+        members = [(self.labels == label).nonzero()[:share, 0] for label in range(len(self.classes))]
+        return self.subset(torch.cat(members).sort().values)
+
+    def batches(self, device: torch.device) -> Iterator[Tensor]:
+        size = min(1024, max(16, 500_000 // self.store[0].numel()))
+        for positions in torch.arange(len(self)).split(size):
+            yield self.take(positions, device)
+
+    @torch.no_grad()
+    def embedded(self, model: Tail, device: torch.device) -> "Domain":
+        """The same images as the backbone's embeddings, on which a head can be trained by itself."""
+        if not len(model.stages):
+            return self
+        model.eval().to(device)
+        rows = self.rows.tolist()
+        return replace(
+            self,
+            store=torch.cat([model.embed(batch).cpu() for batch in self.batches(device)]),
+            rows=torch.arange(len(self)),
+            names=[self.names[row] for row in rows],
+            digests=[self.digests[row] for row in rows],
+        )
+
+    def values(self) -> Tensor:
+        return self.take(torch.arange(len(self)), torch.device("cpu"))
+
+
+def fair_share(most: int, images: int, classes: int) -> int:
+    """How many to take from each class for a sample of about `most` images."""
+    return max(5, most // classes) if images > most else most
+
+
+def as_inputs(outputs: Tensor) -> Tensor:
+    """What a tail takes, from a batch of the frozen pass's outputs."""
+    return to_unit_range(outputs) if outputs.dtype == torch.uint8 else outputs.float()
+
+
+def collect(records: Iterable[Record], what: str) -> Domain:
+    """Gather the frozen pass's outputs in a nameless file, so that they need not fit in memory or be cleaned up."""
+    names, digests, labels, skipped = [], [], [], []
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        for record in records:
+            if record.error is not None:
+                skipped.append((record.name, record.error))
+                continue
+            output = record.outputs[0]
+            file.write(output.tobytes())
+            names.append(record.name)
+            digests.append(record.digest)
+            if record.label is not None:
+                labels.append(record.label)
+        check_readable(len(names), skipped, what)
+        file.flush()
+        store = torch.from_numpy(np.memmap(file, output.dtype, "r+", shape=(len(names), *output.shape)))
+    classes = class_names(labels) if labels else []
+    index = {name: position for position, name in enumerate(classes)}
+    rows = sorted(range(len(names)), key=lambda row: (digests[row], labels[row : row + 1]))
+    ordered = torch.tensor([index[labels[row]] for row in rows] if labels else [], dtype=torch.long)
+    return Domain(store, torch.tensor(rows), ordered, names, digests, classes, skipped)

@@ -1,0 +1,102 @@
+"""One job from its images to its finished run folder."""
+
+import importlib.metadata
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from ..images import ImageSet, InputError, Resize, RunError
+from ..infer.metadata import Metadata
+from ..infer.progress import Reporter
+from ..infer.runs import RECORD, RUN_FORMAT
+from ..models.backbones import check_backbone
+from ..models.heads import HEADS
+from ..models.network import Architecture, Network
+from ..models.small import SMALL_NETWORKS
+from .choice import choose
+from .devices import pick_device
+from .domain import Domain, collect
+from .frozen import FrozenPass
+from .guard import fit
+from .job import Job
+from .loop import Trainer
+from .methods import find_methods
+from .settings import Recipe
+from .survey import summary, survey
+from .trained import SOURCE_ONLY, Trained, save_weights
+from .workspace import Workspace, write_json
+
+_LIBRARIES = ("uda-vision", "torch", "timm", "onnx", "numpy", "Pillow")
+
+
+def execute(job: Job, workspace: Workspace, device: str, reporter: Reporter, started: float) -> None:
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):  # the caller's generators are not ours
+        try:
+            _execute(job, workspace, pick_device(device), reporter, started)
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate" not in str(error):
+                raise
+            raise RunError("Out of memory. Try a smaller --batch-size or --image-size, or --tune head.") from error
+
+
+def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Reporter, started: float) -> None:
+    asked = job.recipe
+    methods = [job.own_method] if job.own_method else find_methods(asked.method)
+    if asked.backbone != "auto":
+        check_backbone(asked.backbone)
+    if asked.head not in HEADS:
+        raise InputError(f"Unknown head '{asked.head}'. Choose from {', '.join(HEADS)}.")
+    found = survey(job.source, reporter)
+
+    def build(recipe: Recipe) -> Network:
+        assert recipe.image_size and recipe.tune != "auto"
+        if recipe.backbone in SMALL_NETWORKS and recipe.tune != "all":
+            raise InputError(f"{recipe.backbone} has no pretrained weights, so it needs --tune all.")
+        torch.manual_seed(recipe.seed)
+        architecture = Architecture(recipe.backbone, recipe.head, Resize(recipe.image_size), recipe.tune)
+        return Network(architecture, len(found.members), pretrained=True, weights=job.backbone_weights)
+
+    recipe, network, choice = choose(job, found, build, Trainer(device, reporter))
+    reporter.note(f"Network: {choice}")
+    frozen = FrozenPass(network, device, reporter)
+
+    def read(images: ImageSet, what: str) -> Domain:
+        records = frozen(images, vary_background=what == "the source")
+        return collect(reporter.track(records, f"Reading {what}", images.count), what)
+
+    target = read(job.target, "the target") if job.target else None
+    source = read(job.source, "the source")
+    if lost := [name for name in found.members if name not in source.classes]:
+        raise InputError(f"No image of the source's class '{lost[0]}' can be read. Repair or remove that class.")
+    for line in summary(source, target):
+        reporter.note(line)
+
+    domains = {"source": source} | ({"target": target} if target else {})
+    fingerprints = {role: domain.fingerprint for role, domain in domains.items()}
+    trainer = Trainer(device, reporter, workspace.checkpoints(fingerprints))
+    outcome = fit(job, network, recipe, methods, source, target, trainer)
+    skipped = [{"file": name, "cause": cause} for domain in domains.values() for name, cause in domain.skipped]
+
+    def write(folder: Path) -> None:
+        metadata = Metadata(source.classes, network.architecture.resize, outcome.statistics)
+        entries = Trained(network, metadata, recipe.epsilon).save(folder)
+        if outcome.source_only_weights:
+            save_weights(outcome.source_only_weights, folder / SOURCE_ONLY)
+        write_json(folder / "history.json", trainer.history)
+        write_json(folder / "skipped.json", skipped)
+        result = {"method": asked.method, "choice": choice, "skipped": len(skipped)} | outcome.figures()
+        record = {
+            "format": RUN_FORMAT,
+            "result": result | {"seconds": round(time.monotonic() - started, 1)},
+            "inputs": job.describe(),
+            "fingerprints": fingerprints,
+            "settings": asdict(recipe),
+            "device": device.type,
+            "frozen_precision": frozen.precision if network.frozen else None,
+            "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        }
+        write_json(folder / RECORD, record | entries)
+
+    workspace.finish(write)

@@ -1,0 +1,103 @@
+"""Writing a run's model as one ONNX file, which is checked against torch before it gets its name."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ..images import InputError, Resize, RunError, open_images
+from ..infer.atomic import atomic_path
+from ..infer.metadata import OUTPUTS
+from ..infer.pipeline import load
+from ..infer.progress import SILENT, Reporter
+from ..infer.runs import EXPORTED, Location, Run, open_run
+from ..infer.session import Session
+from ..models.network import Prefix
+from .conversion import to_onnx
+from .frozen import probe_images
+from .trained import Trained, readout
+
+_CHECKED_IMAGES = 16
+TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    size: int
+    checked_images: int
+    """How many of the run's own images were compared. If 0, none were left and test patterns were used."""
+    largest_difference: float
+    """Between onnxruntime's and torch's probabilities and LSD, on those images."""
+
+
+class Served(nn.Module):
+    """The whole network as it is exported: decoded images in; probabilities, LSD and embedding out."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__()
+        self.backbone, self.head = Prefix(*trained.network.backbone.stages), trained.network.head
+        self.epsilon = trained.epsilon
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return readout(self.head, self.backbone(images), self.epsilon)
+
+
+def export(model: Location | None = None, out: Location | None = None, *, reporter: Reporter = SILENT) -> Exported:
+    """Export the run `model`, by default the latest, to `out`, by default `model.onnx` in its folder."""
+    if model is not None and Path(model).is_file():
+        raise InputError(f"{model} is a file, and export takes a run folder.")
+    run = open_run(model)
+    path = run.folder / EXPORTED if out is None else Path(out)
+    if path.is_dir() or path.suffix.lower() != ".onnx":
+        raise InputError(f"Cannot export to {path}. Give --out the name of a file that ends in .onnx.")
+    if model is None:
+        reporter.note(f"Model: {run.folder} (the latest run)")
+    with reporter.task("Converting to ONNX"):
+        trained = Trained.load(run.folder)
+        served, resize = Served(trained).eval(), trained.metadata.resize
+        graph = to_onnx(served, resize.size, OUTPUTS, any_batch=True)
+        onnx.helper.set_model_props(graph, trained.metadata.entries())
+        content = graph.SerializeToString()
+        del graph
+    with reporter.task("Checking it against torch"):
+        real = _run_images(run, resize)
+        difference = _largest_difference(content, served, np.stack(real) if real else probe_images(resize.size, 4))
+    if not difference <= TOLERANCE:
+        raise RunError(
+            f"The exported model differs from torch by {difference:.2g}, over the limit of {TOLERANCE}, "
+            "so nothing was written. This backbone may not convert faithfully: try another."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+    return Exported(path, len(content), len(real), difference)
+
+
+def _run_images(run: Run, resize: Resize) -> list[NDArray[np.uint8]]:
+    for role in ("target", "source"):
+        with suppress(InputError, RunError):  # the run may have been moved away from its images
+            images = open_images(run.inputs(role), labels=False, options=run.read_options)
+            spread = islice(images, 0, None, min(100, max(1, (images.count or 0) // _CHECKED_IMAGES)))
+            records = (load(sample, resize) for sample in islice(spread, _CHECKED_IMAGES))
+            if pixels := [record.pixels for record in records if record.pixels is not None]:
+                return pixels
+    return []
+
+
+@torch.no_grad()
+def _largest_difference(content: bytes, served: Served, images: NDArray[np.uint8]) -> float:
+    """Over the first image alone and the rest in batches, since the graph must take any number."""
+    session = Session(content, "cpu")
+    differences = [
+        np.abs(ours - theirs.numpy()).max()
+        for batch in np.split(images, range(1, len(images), 5))
+        for ours, theirs in zip(session(batch)[:2], served(torch.from_numpy(batch)), strict=False)
+    ]
+    return float(np.max(differences))

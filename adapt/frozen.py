@@ -1,0 +1,122 @@
+"""The frozen pass: each image goes through the prefix once, on the fastest path that the device has."""
+
+import hashlib
+import platform
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+
+from ..images import DECODER_VERSION, RunError, Sample
+from ..infer.pipeline import Forward, Record, load, stream
+from ..infer.progress import Reporter
+from ..infer.session import Session
+from ..models.network import Network
+from .cache import Cache
+
+# int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
+_INT8_AGREEMENT = 0.97
+
+
+class FrozenPass:
+    """Gives each image's prefix output as its record's only output. With an empty prefix, that is its pixels."""
+
+    def __init__(self, network: Network, device: torch.device, reporter: Reporter) -> None:
+        self._network, self._device, self._reporter = network, device, reporter
+        self._prefix = network.prefix()
+        self._resize = network.architecture.resize
+        self._forward: Forward | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, samples: Iterable[Sample], *, vary_background: bool = False) -> Iterator[Record]:
+        if not len(self._prefix):
+            yield from stream(
+                samples,
+                lambda sample: load(sample, self._resize, vary_background=vary_background),
+                lambda pixels: [pixels],
+                on_gpu=False,
+            )
+            return
+        key = self._key + bytes([vary_background])
+        with closing(Cache()) as cache:
+
+            def known(digest: bytes) -> list[NDArray[Any]]:
+                value = cache.get(key + digest)
+                return list(safetensors.numpy.load(value).values()) if value else []
+
+            def loader(sample: Sample) -> Record:
+                return load(sample, self._resize, vary_background=vary_background, known=known)
+
+            for record in stream(samples, loader, self._compute, on_gpu=self._device.type != "cpu"):
+                if record.pixels is not None:
+                    cache.put(key + record.digest, safetensors.numpy.save({"output": record.outputs[0]}))
+                yield record
+
+    @cached_property
+    def precision(self) -> str:
+        if self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bf16"
+        if self._device.type == "cpu" and self._network.backbone.is_transformer:
+            # Without VNNI, x86 sums int8 products in 16 bits, which overflow unless the weights give up a bit.
+            narrow = platform.machine().lower() in ("x86_64", "amd64") and not torch.cpu._is_vnni_supported()
+            return "int7" if narrow else "int8"
+        return "fp32"
+
+    @cached_property
+    def _key(self) -> bytes:
+        architecture = self._network.architecture
+        settings = (DECODER_VERSION, architecture.backbone, self._resize, self._network.frozen, self.precision)
+        digest = hashlib.sha256(repr(settings).encode())
+        for weight in self._prefix.state_dict().values():
+            digest.update(weight.cpu().contiguous().numpy())
+        return digest.digest()[:16]
+
+    def _compute(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
+            if self._forward is None:
+                self._forward = Session(self._graph(), "cpu") if self._device.type == "cpu" else self._in_torch
+        with np.errstate(over="ignore"):
+            output = np.ascontiguousarray(self._forward(pixels)[0], dtype=np.float16)
+        if not np.isfinite(output).all():
+            raise RunError("The backbone's output is not finite in half precision. Check its weights.")
+        return [output]
+
+    @torch.no_grad()
+    def _in_torch(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.precision == "bf16"):
+            output = self._prefix.to(self._device)(torch.from_numpy(pixels).to(self._device))
+        return [output.float().cpu().numpy()]
+
+    def _graph(self) -> bytes:
+        with closing(Cache()) as cache:
+            graph = cache.get(self._key)
+            if graph is None:
+                with self._reporter.task("Preparing the backbone for this processor"):
+                    graph = self._convert()
+                cache.put(self._key, graph)
+        return graph
+
+    def _convert(self) -> bytes:
+        from .conversion import to_onnx, with_int8_matrices
+
+        model = to_onnx(self._prefix, self._resize.size, ["output"], any_batch=False)
+        exact: bytes = model.SerializeToString()
+        if self.precision == "fp32":
+            return exact
+        quantised = with_int8_matrices(model, reduce_range=self.precision == "int7")
+        pattern = probe_images(self._resize.size, 1)
+        ours, theirs = Session(quantised, "cpu")(pattern)[0].ravel(), self._in_torch(pattern)[0].ravel()
+        return quantised if ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs) else exact
+
+
+def probe_images(size: int, count: int) -> NDArray[np.uint8]:
+    """Fixed, smooth colour patterns, for checking a conversion where there are no real images."""
+    coarse = torch.rand(count, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    images = torch.nn.functional.interpolate(coarse, size=size, mode="bilinear")
+    return (255 * images).byte().permute(0, 2, 3, 1).contiguous().numpy()

@@ -1,0 +1,40 @@
+"""What the user asked for, checked before any work starts."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..images import ImageSet, ReadOptions
+from .recipes import find_recipe
+from .settings import Recipe
+
+if TYPE_CHECKING:
+    from .methods import MethodFactory
+
+
+@dataclass(frozen=True)
+class Job:
+    source: ImageSet
+    target: ImageSet | None
+    options: ReadOptions
+    recipe_name: str
+    settings: Mapping[str, Any]
+    """What the user set. It overrides the recipe, and whatever else the engine would choose."""
+    backbone_weights: Path | None = None
+    own_method: "MethodFactory | None" = None
+
+    @property
+    def recipe(self) -> Recipe:
+        return find_recipe(self.recipe_name).updated(self.settings)
+
+    def describe(self) -> dict[str, Any]:
+        """As JSON, and enough to start the same job again."""
+        return {
+            "source": self.source.locations,
+            "target": self.target.locations if self.target else [],
+            "options": asdict(self.options),
+            "recipe": self.recipe_name,
+            "settings": dict(self.settings),
+            "backbone_weights": self.backbone_weights and str(self.backbone_weights.resolve()),
+        }

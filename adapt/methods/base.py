@@ -1,0 +1,94 @@
+"""What a method is given at each step, and what it gives back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...models.network import Tail
+from ..settings import Recipe
+
+
+class Output(NamedTuple):
+    features: Tensor
+    """g, the extractor's output: (batch, width)."""
+    logits: Tensor
+    """The classifier's output: (batch, classes)."""
+
+
+class Phase(NamedTuple):
+    """One more optimiser step: minimise `loss`, moving only `parameters`."""
+
+    loss: Tensor
+    parameters: Sequence[nn.Parameter]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method may need to build layers of its own."""
+
+    recipe: Recipe
+    model: Tail
+    classes: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One source batch and one target batch. The model runs on each when it is first asked for.
+
+    `dataclasses.replace(step)` is the same step with nothing computed yet, for use after the weights have moved.
+    """
+
+    model: Tail
+    recipe: Recipe
+    progress: float
+    """From 0 at the first step towards 1 at the last."""
+    source_inputs: Tensor
+    labels: Tensor
+    target_inputs: Tensor
+    plain_target_inputs: Tensor
+    """`target_inputs` before augmentation."""
+    target_rows: Tensor
+    """Where the target batch's images stand in the whole target."""
+
+    @cached_property
+    def source(self) -> Output:
+        embeddings = self._both[0] if self.recipe.joint_batches else self.model.embed(self.source_inputs)
+        return self._finish(embeddings + self.model.head.shift)
+
+    @cached_property
+    def target(self) -> Output:
+        return self._finish(self._both[1] if self.recipe.joint_batches else self.model.embed(self.target_inputs))
+
+    @property
+    def source_loss(self) -> Tensor:
+        return functional.cross_entropy(self.source.logits, self.labels, label_smoothing=self.recipe.label_smoothing)
+
+    @cached_property
+    def _both(self) -> Sequence[Tensor]:
+        embeddings = self.model.embed(torch.cat([self.source_inputs, self.target_inputs]))
+        return embeddings.tensor_split([len(self.source_inputs)])
+
+    def _finish(self, embeddings: Tensor) -> Output:
+        features = self.model.head.extract(embeddings)
+        return Output(features, self.model.classifier(features))
+
+
+class Method(nn.Module):
+    """A way to learn from unlabelled images. Layers that a method owns are trained with the model, and not shipped."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.recipe = setup.recipe
+
+    def loss(self, step: Step) -> Tensor | float:
+        """The term added to the source cross-entropy in the first phase, which moves every parameter."""
+        return 0.0
+
+    def phases(self, step: Step) -> Iterator[Phase]:
+        """Later phases, given the step afresh. Each is applied before the generator goes on."""
+        yield from ()

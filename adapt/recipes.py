@@ -1,0 +1,19 @@
+"""The named recipes."""
+
+from dataclasses import replace
+
+from ..images import InputError
+from .settings import Recipe
+
+DEFAULT = Recipe()
+# What the default recipe becomes once layers of the backbone train: new ones, or pretrained ones.
+FROM_SCRATCH = replace(DEFAULT, steps=900, learning_rate=4e-3, schedule="trapezoid", ramp_start=0.0, ramp_end=0.25)
+FINE_TUNING = replace(FROM_SCRATCH, steps=300, batch_size=32, learning_rate=3e-4, backbone_rate=0.1)
+
+RECIPES = {"default": DEFAULT}
+
+
+def find_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"Unknown recipe '{name}'. Choose from {', '.join(RECIPES)}.")
+    return RECIPES[name]

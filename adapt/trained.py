@@ -1,0 +1,100 @@
+"""A trained network with all that travels with it, and the files that hold it in a run folder."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..images import InputError, Resize, Sample
+from ..infer.metadata import Metadata
+from ..infer.pipeline import Record, batched
+from ..infer.progress import SILENT, Reporter
+from ..infer.runs import Location, open_run
+from ..infer.statistics import ClassStatistics
+from ..models.heads import Head
+from ..models.network import Architecture, Network
+from .devices import pick_device
+from .domain import as_inputs
+from .frozen import FrozenPass
+from .methods.srda import fast_gradient_noise, pushed_discrepancy, smooth_discrepancy, virtual_adversarial_noise
+
+WEIGHTS = "model.safetensors"
+SOURCE_ONLY = "source-only.safetensors"
+STATISTICS = "statistics.safetensors"
+
+
+def readout(head: Head, embeddings: Tensor, epsilon: float) -> list[Tensor]:
+    """Each image's probabilities, its LSD over the head's stored directions, and its embedding."""
+    features = head.extract(embeddings)
+    logits = head.classifier(features)
+    pushed = head.classifier((features[:, None] + epsilon * head.directions).flatten(0, 1))
+    lsd = smooth_discrepancy(logits[:, None], pushed.view(-1, len(head.directions), logits.shape[1])).mean(dim=1)
+    return [logits.softmax(dim=1), lsd, embeddings]
+
+
+def save_weights(weights: dict[str, Tensor], path: Path) -> None:
+    path.write_bytes(safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()}))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A run's model in torch."""
+
+    network: Network
+    metadata: Metadata
+    epsilon: float
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the weights and the statistics, and return the entries of `run.json` that `load` needs."""
+        save_weights(self.network.state_dict(), folder / WEIGHTS)
+        (folder / STATISTICS).write_bytes(self.metadata.statistics.to_bytes())
+        return {"classes": self.metadata.classes, "architecture": asdict(self.network.architecture)}
+
+    @classmethod
+    def load(cls, folder: Location, *, source_only: bool = False) -> "Trained":
+        """The model that a run ships or, where it kept one, the source-only model that it was compared with."""
+        run = open_run(folder)
+        try:
+            described, classes = run.record["architecture"], run.record["classes"]
+            architecture = Architecture(**described | {"resize": Resize(**described["resize"])})
+            with torch.random.fork_rng(devices=[]):
+                network = Network(architecture, len(classes))
+            network.load_state_dict(safetensors.torch.load((run.folder / WEIGHTS).read_bytes()))
+            statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
+            if source_only:
+                network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY).read_bytes()))
+            epsilon = float(run.record["settings"]["epsilon"])
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+            cause = f"{type(error).__name__}: {str(error)[:300]}"
+            raise InputError(f"The run {run.folder} is damaged or incomplete ({cause}).") from error
+        return cls(network, Metadata(classes, architecture.resize, statistics), epsilon)
+
+    def records(
+        self, samples: Iterable[Sample], *, device: str = "auto", reporter: Reporter = SILENT
+    ) -> Iterator[Record]:
+        """As `Predictor.records`, from the cached features that training saw, and with LSD under two more noises."""
+        chosen = pick_device(device)
+        tail = self.network.tail().to(chosen)
+        for batch in batched(FrozenPass(self.network, chosen, reporter)(samples), 64):
+            read = [record for record in batch if record.error is None]
+            if read:
+                inputs = torch.stack([torch.tensor(record.outputs[0]) for record in read]).to(chosen)
+                outputs = self._outputs(tail.embed, as_inputs(inputs))
+                for row, record in enumerate(read):
+                    record.outputs = [output[row] for output in outputs]
+            yield from batch
+
+    @torch.no_grad()
+    def _outputs(self, embed: Callable[[Tensor], Tensor], inputs: Tensor) -> list[Any]:
+        head, embeddings = self.network.head, embed(inputs)
+        outputs, features = readout(head, embeddings, self.epsilon), head.extract(embeddings)
+        start = head.directions[0].expand_as(features)  # fixed, so that an image's score is its own
+        for noise in (fast_gradient_noise, partial(virtual_adversarial_noise, start=start)):
+            outputs.append(pushed_discrepancy(head.classifier, features, noise, self.epsilon))
+        return [output.cpu().numpy() for output in outputs]
