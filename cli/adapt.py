@@ -1,0 +1,54 @@
+"""`uda adapt`."""
+
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def adapt(
+    context: typer.Context,
+    source: options.Source = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGES", help="Unlabelled images from the new domain. May repeat.")
+    ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="auto, source-only, srda-g, srda-f, srda-v or daln.  [default: auto]"),
+    ] = None,
+    out: options.RunOut = None,
+    recipe: options.RecipeName = None,
+    config: options.Config = None,
+    backbone: options.Backbone = None,
+    backbone_weights: options.BackboneWeights = None,
+    tune: options.Tune = None,
+    image_size: options.ImageSize = None,
+    steps: options.Steps = None,
+    batch_size: options.BatchSize = None,
+    epsilon: options.Epsilon = None,
+    seed: options.Seed = None,
+    device: options.Device = "auto",
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    dataset_config: options.DatasetConfig = None,
+    revision: options.Revision = None,
+    json: options.Json = False,
+) -> None:
+    """Train on labelled images and adapt to unlabelled ones.
+
+    \b
+    Examples:
+      uda adapt --source synthetic/ --target real/
+      uda adapt --source synthetic/ --target real/ --method daln --out runs/daln
+      uda adapt --resume
+    """
+    from ..adapt import adapt
+    from .results import show_result
+    from .terminal import Terminal
+
+    terminal = Terminal()
+    result = adapt(source or None, target or None, method, **options.training(context, terminal))
+    show_result(result, terminal, json)

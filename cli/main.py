@@ -1,0 +1,73 @@
+"""The `uda` command."""
+
+import errno
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from . import adapt, cache, demo, evaluate, export, predict, score, train
+
+app = typer.Typer(
+    help="Adapt an image classifier to unlabelled images from a new domain, score it, export it and predict.",
+    epilog="Start with: uda demo",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(adapt.adapt)
+app.command()(train.train)
+app.command()(score.score)
+app.command()(evaluate.evaluate)
+app.command()(export.export)
+app.command()(predict.predict)
+app.command()(demo.demo)
+app.command()(cache.cache)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"uda {version('uda-vision')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds as Ctrl-C does
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from ..images import InputError, RunError
+
+        if isinstance(error, InputError | RunError):
+            _fail(str(error), 2 if isinstance(error, InputError) else 1)
+        if isinstance(error, MemoryError):
+            _fail("Out of memory.", 1)
+        if isinstance(error, ModuleNotFoundError):
+            _fail(f"This needs the package '{error.name}', which is not installed.", 1)
+        if isinstance(error, OSError):
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            advice = " Free some space (see `uda cache`), then repeat the command." if full else ""
+            _fail(f"{error}.{advice}", 1)
+        raise
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from ..images import printable
+
+    print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(code)

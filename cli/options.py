@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+if TYPE_CHECKING:
+    from ..adapt.adaptation import Options
+    from ..images import ReadOptions
+    from ..infer import Reporter
+
+Source = Annotated[
+    list[str] | None,
+    typer.Option(metavar="IMAGES", help="Labelled images, such as a folder with a subfolder per class. May repeat."),
+]
+Model = Annotated[Path | None, typer.Option(help="A run folder or an exported .onnx file.  [default: the latest run]")]
+RunOut = Annotated[Path | None, typer.Option("--out", help="The run folder.  [default: a new one under ./runs]")]
+RecipeName = Annotated[str | None, typer.Option("--recipe", metavar="NAME", help="A named set of settings.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags override it.")]
+Backbone = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A timm name, torchvision:NAME or small-cnn.  [default: auto]")
+]
+BackboneWeights = Annotated[Path | None, typer.Option(help="The backbone's pretrained weights, to avoid a download.")]
+Tune = Annotated[
+    str | None, typer.Option(metavar="auto|head|N|all", help="How much of the backbone trains.  [default: auto]")
+]
+ImageSize = Annotated[int | None, typer.Option(help="The side, in pixels, that images are resized to.")]
+Steps = Annotated[int | None, typer.Option(help="Training steps in each stage.")]
+BatchSize = Annotated[int | None, typer.Option(help="Images from each domain in a step.")]
+Epsilon = Annotated[float | None, typer.Option(help="The length of the push in SRDA and LSD.  [default: 0.5]")]
+Seed = Annotated[int | None, typer.Option(help="The same seed on the same CPU gives the same weights.  [default: 0]")]
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from where an interrupted attempt stopped.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run that is already in --out.")]
+Json = Annotated[bool, typer.Option("--json", help="Put the result on stdout as one JSON object.")]
+ImageColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The images' column in a manifest or dataset.")]
+LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The labels' column in a manifest or dataset.")]
+DatasetConfig = Annotated[str | None, typer.Option(metavar="NAME", help="The configuration of an hf: dataset.")]
+Revision = Annotated[str | None, typer.Option(metavar="NAME", help="The revision of an hf: dataset.")]
+
+
+def reading(context: typer.Context) -> "ReadOptions":
+    from ..images import ReadOptions
+
+    names = ("image_column", "label_column", "dataset_config", "revision")
+    return ReadOptions(*(context.params.get(name) for name in names))
+
+
+def training(context: typer.Context, reporter: "Reporter") -> "Options":
+    """The flags that `adapt` and `train` pass on under their own names."""
+    from ..adapt.adaptation import Options
+
+    values = {name: value for name, value in context.params.items() if name in Options.__annotations__}
+    if (values["tune"] or "").isdecimal():
+        values["tune"] = int(values["tune"])
+    return cast(Options, values | {"options": reading(context), "reporter": reporter})

@@ -1,0 +1,48 @@
+"""`uda predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def predict(
+    context: typer.Context,
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Images.  [default: the run's target]")
+    ] = None,
+    model: options.Model = None,
+    out: Annotated[Path | None, typer.Option(help="A .csv, .jsonl or .parquet file.  [default: CSV on stdout]")] = None,
+    min_confidence: Annotated[float, typer.Option(help="Leave the label empty below this confidence.")] = 0.0,
+    resume: options.Resume = False,
+    device: options.Device = "auto",
+    image_column: options.ImageColumn = None,
+    dataset_config: options.DatasetConfig = None,
+    revision: options.Revision = None,
+) -> None:
+    """Label images: one row each, with its confidence and LSD.
+
+    \b
+    Examples:
+      uda predict
+      uda predict photos/ --model model.onnx --out labels.csv
+    """
+    from ..adapt import predict
+    from .terminal import Terminal
+
+    terminal = Terminal(bars=out is not None or not sys.stdout.isatty())  # a bar would tear through the rows
+    written = predict(
+        inputs or None,
+        model,
+        out,
+        resume=resume,
+        min_confidence=min_confidence,
+        device=device,
+        options=options.reading(context),
+        reporter=terminal,
+    )
+    terminal.note(f"Wrote {written.rows:,} {'row' if written.rows == 1 else 'rows'} to {out or 'stdout'}.")
+    terminal.exit_if_unread(written.failed, "The `error` column says why.")

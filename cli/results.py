@@ -1,0 +1,28 @@
+"""The summary that ends `adapt` and `train`."""
+
+from ..adapt.adaptation import Result
+from .terminal import Terminal, percent, print_json
+
+_VERDICTS = {
+    "improved": ("Improved: the adapted model is very likely more accurate on the target.", "bold green"),
+    "unchanged": ("Unchanged: expect about the accuracy of the source-only model.", "bold"),
+    "unclear": ("Unclear: the images alone cannot show a gain. Label some, and run `uda evaluate`.", "bold yellow"),
+}
+
+
+def show_result(result: Result, terminal: Terminal, json: bool) -> None:
+    if json:
+        print_json(result)
+    rows = [(f"{result.shipped} (shipped)", result.lsd, result.estimated_accuracy)]
+    if result.shipped != "source-only":
+        rows.insert(0, ("source-only", result.source_only_lsd, result.source_only_estimated_accuracy))
+    if figures := [(name, f"{lsd:.3f}", percent(estimate)) for name, lsd, estimate in rows if estimate]:
+        terminal.table(["Model", "LSD", "Estimated accuracy"], figures)
+    if result.verdict:
+        terminal.note(*_VERDICTS[result.verdict])
+    if result.shipped == "source-only" != result.method:
+        terminal.note("Adaptation did not look safe here, so the source-only model was kept.")
+    if result.collapsed:
+        terminal.note("The model has collapsed: it puts the target into too few classes. Do not use it.", "bold red")
+    terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")
+    terminal.exit_if_unread(result.skipped, f"See {result.run / 'skipped.json'}.")

@@ -1,0 +1,58 @@
+"""`uda score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def score(
+    context: typer.Context,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(help="A run folder or an .onnx file. Repeat it to rank several.  [default: the latest run]"),
+    ] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGES", help="Unlabelled images.  [default: the run's target]")
+    ] = None,
+    device: options.Device = "auto",
+    image_column: options.ImageColumn = None,
+    dataset_config: options.DatasetConfig = None,
+    revision: options.Revision = None,
+    json: options.Json = False,
+) -> None:
+    """Score models without labels: LSD and estimated accuracy.
+
+    \b
+    Examples:
+      uda score
+      uda score --model runs/daln --model model.onnx --target this-week/
+    """
+    from ..adapt import score
+    from .terminal import Terminal, percent, print_json
+
+    terminal = Terminal()
+    scores = score(model, target or None, device=device, options=options.reading(context), reporter=terminal)
+    if json:
+        print_json({"models": scores})
+    rows = []
+    for one in scores:
+        noises = (one.lsd, one.lsd_fast_gradient, one.lsd_virtual_adversarial)
+        rows.append(
+            [one.model, *("-" if lsd is None else f"{lsd:.3f}" for lsd in noises), percent(one.estimated_accuracy)]
+        )
+    terminal.table(["Model", "LSD", "LSD-F", "LSD-V", "Estimated accuracy"], rows)
+    for one in scores:
+        if one.collapsed:
+            name, share = max(one.class_shares.items(), key=lambda entry: entry[1])
+            terminal.note(
+                f"{one.model} has collapsed: it uses too few classes, and calls {share:.0%} of the images '{name}'. "
+                "Its LSD means nothing.",
+                "bold red",
+            )
+    best = scores[0]
+    terminal.note(f"The least smooth of {best.count:,} images under {best.model}, to check by eye:")
+    terminal.table(["Image", "Predicted", "LSD"], [(i.file, i.label, f"{i.lsd:.3f}") for i in best.least_smooth[:5]])
+    terminal.finish(best.skipped)
