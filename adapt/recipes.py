@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..images import InputError
+from .papers import PAPER_RECIPES
 from .settings import Recipe
 
 DEFAULT = Recipe()
@@ -10,7 +11,7 @@ DEFAULT = Recipe()
 FROM_SCRATCH = replace(DEFAULT, steps=900, learning_rate=4e-3, schedule="trapezoid", ramp_start=0.0, ramp_end=0.25)
 FINE_TUNING = replace(FROM_SCRATCH, steps=300, batch_size=32, learning_rate=3e-4, backbone_rate=0.1)
 
-RECIPES = {"default": DEFAULT}
+RECIPES = {"default": DEFAULT, **PAPER_RECIPES}
 
 
 def find_recipe(name: str) -> Recipe:

@@ -1,7 +1,12 @@
 """The layers after the backbone: the end of the extractor G, and the classifier C."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
+
+from .paper_networks import digits_classifier, signs_classifier, svhn_classifier
 
 BOTTLENECK = 256
 
@@ -42,4 +47,22 @@ def bottleneck_head(embedding_width: int, classes: int) -> Head:
     return Head(embedding_width, neck, BOTTLENECK, nn.Linear(BOTTLENECK, classes))
 
 
-HEADS = {"bottleneck": bottleneck_head}
+def batch_norm_head(embedding_width: int, classes: int) -> Head:
+    """The bottleneck of DALN's protocol."""
+    neck = nn.Sequential(nn.Linear(embedding_width, BOTTLENECK), nn.BatchNorm1d(BOTTLENECK), nn.ReLU())
+    return Head(embedding_width, neck, BOTTLENECK, nn.Linear(BOTTLENECK, classes))
+
+
+def direct_head(classifier: Callable[[int, int], nn.Module], embedding_width: int, classes: int) -> Head:
+    """No neck: g is the backbone's own embedding, as in SRDA."""
+    return Head(embedding_width, nn.Identity(), embedding_width, classifier(embedding_width, classes))
+
+
+HEADS: dict[str, Callable[[int, int], Head]] = {
+    "bottleneck": bottleneck_head,
+    "batch-norm": batch_norm_head,
+    "linear": partial(direct_head, nn.Linear),
+    "digits": partial(direct_head, digits_classifier),
+    "svhn": partial(direct_head, svhn_classifier),
+    "signs": partial(direct_head, signs_classifier),
+}

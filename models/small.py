@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from .paper_networks import digits_extractor, signs_extractor, svhn_extractor
+
 
 class SmallNetwork(NamedTuple):
     build: Callable[[int], nn.Module]
@@ -40,4 +42,9 @@ def _small_cnn(image_size: int) -> nn.Module:
 
 
 SMALL_CNN = "small-cnn"
-SMALL_NETWORKS = {SMALL_CNN: SmallNetwork(_small_cnn, 32)}
+SMALL_NETWORKS = {
+    SMALL_CNN: SmallNetwork(_small_cnn, 32),
+    "digits-cnn": SmallNetwork(digits_extractor, 28),
+    "svhn-cnn": SmallNetwork(svhn_extractor, 32),
+    "signs-cnn": SmallNetwork(signs_extractor, 40),
+}
