@@ -43,11 +43,11 @@ class FrozenPass:
                 on_gpu=False,
             )
             return
-        key = self._key + bytes([vary_background])
+        prefix = self._key
         with closing(Cache()) as cache:
 
-            def known(digest: bytes) -> list[NDArray[Any]]:
-                value = cache.get(key + digest)
+            def known(key: bytes) -> list[NDArray[Any]]:
+                value = cache.get(prefix + key)
                 return list(safetensors.numpy.load(value).values()) if value else []
 
             def loader(sample: Sample) -> Record:
@@ -55,7 +55,7 @@ class FrozenPass:
 
             for record in stream(samples, loader, self._compute, on_gpu=self._device.type != "cpu"):
                 if record.pixels is not None:
-                    cache.put(key + record.digest, safetensors.numpy.save({"output": record.outputs[0]}))
+                    cache.put(prefix + record.key, safetensors.numpy.save({"output": record.outputs[0]}))
                 yield record
 
     @cached_property
@@ -70,8 +70,9 @@ class FrozenPass:
 
     @cached_property
     def _key(self) -> bytes:
-        architecture = self._network.architecture
-        settings = (DECODER_VERSION, architecture.backbone, self._resize, self._network.frozen, self.precision)
+        network = self._network
+        shape = (network.architecture.backbone, network.frozen, network.backbone.width)
+        settings = (DECODER_VERSION, self._resize, shape, self.precision)
         digest = hashlib.sha256(repr(settings).encode())
         for weight in self._prefix.state_dict().values():
             digest.update(weight.cpu().contiguous().numpy())

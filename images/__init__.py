@@ -1,7 +1,7 @@
 """Finding, decoding and preprocessing images from every kind of input. Never imports torch."""
 
 from .classes import MAX_CLASSES, class_names, match_classes
-from .decoding import BACKGROUND, DECODER_VERSION, MAX_PIXELS, decode, dimensions, prepare
+from .decoding import BACKGROUND, DECODER_VERSION, MAX_PIXELS, decode, dimensions, may_be_transparent, prepare
 from .errors import InputError, RunError, UnreadableImage
 from .inputs import Input, open_images
 from .parallel import cpu_count, ordered_map
@@ -28,6 +28,7 @@ __all__ = [
     "decode",
     "dimensions",
     "match_classes",
+    "may_be_transparent",
     "open_images",
     "ordered_map",
     "prepare",

@@ -56,6 +56,12 @@ def dimensions(data: bytes) -> tuple[int, int]:
         return image.size
 
 
+def may_be_transparent(data: bytes) -> bool:
+    """Whether `vary_background` could change an image file's pixels, from its header alone."""
+    with _opened(data) as image:
+        return image.has_transparency_data
+
+
 @contextmanager
 def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if not data:

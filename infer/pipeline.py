@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import Resize, Sample, UnreadableImage, decode, ordered_map
+from ..images import Resize, Sample, UnreadableImage, decode, may_be_transparent, ordered_map
 
 Item = TypeVar("Item")
 Forward = Callable[[NDArray[np.uint8]], Sequence[NDArray[Any]]]
@@ -26,6 +26,8 @@ class Record:
     label: str | None
     digest: bytes = b""
     """A hash of the file's content, which identifies the image whatever its name or place."""
+    key: bytes = b""
+    """The digest, and whether the background was varied: an opaque image has one key as source and as target."""
     pixels: NDArray[np.uint8] | None = None
     outputs: Sequence[NDArray[Any]] = ()
     error: str | None = None
@@ -48,12 +50,13 @@ def load(
     vary_background: bool = False,
     known: Callable[[bytes], Sequence[NDArray[Any]]] | None = None,
 ) -> Record:
-    """Read and decode an image. If `known` has the outputs for its digest, it is not decoded."""
+    """Read and decode an image. If `known` has the outputs for its key, it is not decoded."""
     record = Record(sample.name, sample.label)
     try:
         data = sample.read()
         record.digest = content_digest(data)
-        record.outputs = known(record.digest) if known else ()
+        record.key = record.digest + bytes([vary_background and may_be_transparent(data)])
+        record.outputs = known(record.key) if known else ()
         if not record.outputs:
             record.pixels = decode(data, resize, vary_background=vary_background)
     except UnreadableImage as error:
