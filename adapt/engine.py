@@ -55,7 +55,8 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
         if recipe.backbone in SMALL_NETWORKS and recipe.tune != "all":
             raise InputError(f"{recipe.backbone} has no pretrained weights, so it needs --tune all.")
         torch.manual_seed(recipe.seed)
-        architecture = Architecture(recipe.backbone, recipe.head, Resize(recipe.image_size), recipe.tune)
+        resize = Resize(recipe.image_size)
+        architecture = Architecture(recipe.backbone, recipe.head, resize, recipe.tune, recipe.crop_fraction)
         return Network(architecture, len(found.members), pretrained=True, weights=job.backbone_weights)
 
     recipe, network, choice = choose(job, found, build, Trainer(device, reporter))

@@ -104,7 +104,7 @@ def take_step(
     for method in active:
         target_loss = target_loss + method.loss(step)
     source_loss = step.source_loss
-    descend(source_loss + weight * target_loss)
+    descend(source_loss + sum(method.source_loss(step) for method in methods) + weight * target_loss)
     for method in active:
         for phase in method.phases(replace(step)):
             descend(weight * phase.loss, phase.parameters)

@@ -29,8 +29,42 @@ SRDA_DIGITS = Recipe(
     two_phase=True,
 )
 
+# G is every convolution and C one dense layer. The paper names no optimiser for these, and SGD is usual for a ResNet.
+SRDA_VISDA = replace(
+    SRDA_DIGITS,
+    backbone="resnet101.tv_in1k",
+    image_size=224,
+    head="linear",
+    epochs=15,
+    batch_size=32,
+    optimiser="sgd",
+    learning_rate=1e-4,
+)
+
+DALN = replace(
+    SRDA_DIGITS,
+    method="daln",
+    backbone="resnet50.tv_in1k",
+    image_size=256,
+    crop_fraction=224 / 256,
+    head="batch-norm",
+    steps=10_000,
+    epochs=1,
+    batch_size=36,
+    joint_batches=True,
+    optimiser="sgd",
+    learning_rate=5e-3,
+    backbone_rate=0.1,
+    weight_decay=1e-3,
+    schedule="inverse",
+    discriminator_width=1024,
+)
+
 PAPER_RECIPES = {
     "srda-digits": SRDA_DIGITS,
     "srda-svhn": replace(SRDA_DIGITS, backbone="svhn-cnn", head="svhn"),
     "srda-signs": replace(SRDA_DIGITS, backbone="signs-cnn", head="signs"),
+    "srda-visda": SRDA_VISDA,
+    "srda-office": replace(SRDA_VISDA, epochs=50, learning_rate=1e-3),
+    "daln": DALN,
 }

@@ -35,6 +35,9 @@ _RANGES = {
     "ramp_start": (0, 1),
     "ramp_end": (0, 1),
     "method_weight": (0, 1e3),
+    "class_balance": (0, 1e3),
+    "discriminator_width": (1, 8192),
+    "crop_fraction": (0.25, 1),
 }
 
 
@@ -48,6 +51,7 @@ class Recipe:
 
     backbone: str = "auto"
     image_size: int | None = None
+    crop_fraction: float = 1.0
     tune: Literal["auto", "head", "all"] | int = "auto"
     head: str = "bottleneck"
 
@@ -70,6 +74,9 @@ class Recipe:
     ramp_end: float = 0.5
     epsilon: float = 0.5
     two_phase: bool = False
+    sign_push: bool = False
+    class_balance: float = 0.0
+    discriminator_width: int = 256
 
     def __post_init__(self) -> None:
         for name, kind in typing.get_type_hints(Recipe).items():

@@ -15,7 +15,7 @@ def adapt(
     ] = None,
     method: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="auto, source-only, srda-g, srda-f, srda-v or daln.  [default: auto]"),
+        typer.Option(metavar="NAME", help="Such as srda-g, daln or mcc+nwd: see `uda methods`.  [default: auto]"),
     ] = None,
     out: options.RunOut = None,
     recipe: options.RecipeName = None,

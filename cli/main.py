@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from . import adapt, cache, demo, evaluate, export, predict, score, train
+from . import adapt, cache, demo, evaluate, export, methods, predict, score, train
 
 app = typer.Typer(
     help="Adapt an image classifier to unlabelled images from a new domain, score it, export it and predict.",
@@ -25,6 +25,7 @@ app.command()(evaluate.evaluate)
 app.command()(export.export)
 app.command()(predict.predict)
 app.command()(demo.demo)
+app.command()(methods.methods)
 app.command()(cache.cache)
 
 

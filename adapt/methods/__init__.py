@@ -1,11 +1,16 @@
-"""The methods, by name."""
+"""The methods, by name, and what a method of your own needs: `Method`, `Setup`, `Step` and `Phase`."""
 
 from collections.abc import Callable
 from functools import partial
 
 from ...images import InputError
 from .base import Method, Output, Phase, Setup, Step
-from .daln import Daln
+from .cdan import Cdan
+from .daln import Daln, frobenius_wasserstein
+from .dann import Dann
+from .mcc import Mcc
+from .mcd import Mcd
+from .mdd import Mdd
 from .srda import NOISES, Srda
 
 __all__ = ["METHODS", "Method", "MethodFactory", "Output", "Phase", "Setup", "Step", "find_methods"]
@@ -16,17 +21,27 @@ SOURCE_ONLY = "source-only"
 
 METHODS: dict[str, MethodFactory] = {
     **{f"srda-{letter}": partial(Srda, noise=noise) for letter, noise in NOISES.items()},
+    **{f"srda-{letter}-image": partial(Srda, noise=noise, on_inputs=True) for letter, noise in NOISES.items()},
     "daln": Daln,
+    "daln-frobenius": partial(Daln, gap=frobenius_wasserstein),
+    "dann": Dann,
+    "cdan": Cdan,
+    "mdd": Mdd,
+    "mcc": Mcc,
+    "mcd": Mcd,
+    "nwd": Daln,
 }
 
 
 def find_methods(name: str) -> list[MethodFactory]:
-    """The methods that a name such as `srda-g` or `srda-g+daln` adds to the source loss."""
+    """The methods that a name such as `srda-g` or `mcc+nwd` adds to the source loss."""
     if name == SOURCE_ONLY:
         return []
     if name == "auto":
         return [METHODS["srda-g"]]
     for part in name.split("+"):
         if part not in METHODS:
-            raise InputError(f"Unknown method '{part}'. Choose from auto, {SOURCE_ONLY}, {', '.join(METHODS)}.")
+            raise InputError(
+                f"Unknown method '{part}'. Choose auto, {SOURCE_ONLY}, or any of {', '.join(METHODS)}, joined with '+'."
+            )
     return [METHODS[part] for part in name.split("+")]

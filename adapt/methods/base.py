@@ -1,14 +1,16 @@
 """What a method is given at each step, and what it gives back."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...images import InputError
 from ...models.network import Tail
 from ..settings import Recipe
 
@@ -34,6 +36,14 @@ class Setup:
     recipe: Recipe
     model: Tail
     classes: int
+
+    def new_classifier(self) -> nn.Module:
+        """Another classifier with C's layers, and weights of its own."""
+        classifier = copy.deepcopy(self.model.classifier)
+        for layer in classifier.modules():
+            if reset := getattr(layer, "reset_parameters", None):
+                reset()
+        return classifier
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,10 @@ class Step:
 
     @property
     def source_loss(self) -> Tensor:
-        return functional.cross_entropy(self.source.logits, self.labels, label_smoothing=self.recipe.label_smoothing)
+        return self.cross_entropy(self.source.logits)
+
+    def cross_entropy(self, source_logits: Tensor) -> Tensor:
+        return functional.cross_entropy(source_logits, self.labels, label_smoothing=self.recipe.label_smoothing)
 
     @cached_property
     def _both(self) -> Sequence[Tensor]:
@@ -81,12 +94,24 @@ class Step:
 class Method(nn.Module):
     """A way to learn from unlabelled images. Layers that a method owns are trained with the model, and not shipped."""
 
+    needs_extractor: ClassVar[bool] = False
+    """Whether the method works only by moving G, so that it is pointless where nothing but C trains."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
+        if self.needs_extractor and not setup.model.extractor_parameters():
+            raise InputError(
+                f"The method '{setup.recipe.method}' trains the layers before the classifier, and the head "
+                f"'{setup.recipe.head}' on a frozen backbone has none. Use --tune 1 or more, or the head 'bottleneck'."
+            )
         self.recipe = setup.recipe
 
     def loss(self, step: Step) -> Tensor | float:
         """The term added to the source cross-entropy in the first phase, which moves every parameter."""
+        return 0.0
+
+    def source_loss(self, step: Step) -> Tensor | float:
+        """What the method's own layers learn from the source's labels. It has full weight even before the ramp."""
         return 0.0
 
     def phases(self, step: Step) -> Iterator[Phase]:

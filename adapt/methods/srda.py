@@ -1,5 +1,6 @@
 """SRDA: make predictions on the target smooth under a small push (Cai et al. 2019)."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -56,32 +57,51 @@ def virtual_adversarial_noise(classify: Classify, values: Tensor, start: Tensor 
 NOISES: dict[str, Noise] = {"g": gaussian_noise, "f": fast_gradient_noise, "v": virtual_adversarial_noise}
 
 
-def pushed_discrepancy(classify: Classify, values: Tensor, noise: Noise, epsilon: float) -> Tensor:
-    """LSD for each image, under a push of length `epsilon`."""
-    push = epsilon * unit(noise(classify, values))
+def pushed_discrepancy(
+    classify: Classify, values: Tensor, noise: Noise, epsilon: float, *, by_sign: bool = False
+) -> Tensor:
+    """LSD for each image, under a push of length `epsilon`, or with `by_sign` one of `epsilon` in every coordinate."""
+    direction = noise(classify, values)
+    push = epsilon * (direction.sign() if by_sign else unit(direction))
     return smooth_discrepancy(classify(values), classify(values + push))
 
 
-class Srda(Method):
-    """G alone minimises the target's LSD: as a phase of its own, or beside the source loss in one backward pass."""
+def class_imbalance(logits: Tensor) -> Tensor:
+    """-mean over classes of log(mean over images of p), for (batch, classes) logits. Least at an even mix."""
+    return math.log(len(logits)) - logits.log_softmax(dim=1).logsumexp(dim=0).mean()
 
-    def __init__(self, setup: Setup, noise: Noise) -> None:
+
+class Srda(Method):
+    """G alone minimises the target's LSD: as a phase of its own, or beside the source loss in one backward pass.
+
+    The push is added to g or, with `on_inputs`, to what the first trained layer takes: the image, when all train.
+    """
+
+    needs_extractor = True
+
+    def __init__(self, setup: Setup, noise: Noise, *, on_inputs: bool = False) -> None:
         super().__init__(setup)
-        self.noise = noise
+        self.noise, self.on_inputs = noise, on_inputs
 
     def loss(self, step: Step) -> Tensor | float:
-        return 0.0 if self.recipe.two_phase else self._discrepancy(step)
+        loss = 0.0 if self.recipe.two_phase else self._discrepancy(step)
+        if self.recipe.class_balance:
+            return loss + self.recipe.class_balance * class_imbalance(step.target.logits)
+        return loss
 
     def phases(self, step: Step) -> Iterator[Phase]:
         if self.recipe.two_phase:
             yield Phase(self._discrepancy(step), step.model.extractor_parameters())
 
     def _discrepancy(self, step: Step) -> Tensor:
-        classifier = step.model.classifier
+        classifier, recipe = step.model.classifier, self.recipe
         fixed = {name: weight.detach() for name, weight in classifier.named_parameters()}
 
-        def classify(features: Tensor) -> Tensor:
-            logits: Tensor = functional_call(classifier, fixed, features)
+        def classify(values: Tensor) -> Tensor:
+            logits: Tensor = functional_call(
+                classifier, fixed, step.model.extract(values) if self.on_inputs else values
+            )
             return logits
 
-        return pushed_discrepancy(classify, step.target.features, self.noise, self.recipe.epsilon).mean()
+        values = step.target_inputs if self.on_inputs else step.target.features
+        return pushed_discrepancy(classify, values, self.noise, recipe.epsilon, by_sign=recipe.sign_push).mean()
