@@ -1,0 +1,1 @@
+"""The papers' tables and studies. docs/methods.md gives the commands."""
