@@ -19,7 +19,8 @@ class Centre(nn.Module):
         if self.grey:
             # Added by hand, since a mean over the innermost three values is slow.
             red, green, blue = images.split(1, dim=1)
-            return (red + green + blue) * (2 / 3) - 1
+            grey: Tensor = (red + green + blue) * (2 / 3) - 1
+            return grey
         return 2 * images - 1
 
 

@@ -1,6 +1,5 @@
 """MCC: make the target's predictions confuse no two classes (Jin et al. 2020)."""
 
-import torch
 from torch import Tensor
 
 from .base import Method, Step
@@ -16,7 +15,8 @@ def class_confusion(logits: Tensor) -> Tensor:
     """
     log_probabilities = (logits / TEMPERATURE).log_softmax(dim=1)
     probabilities = log_probabilities.exp()
-    log_weights = torch.special.entr(probabilities.detach()).sum(dim=1, keepdim=True).neg().exp().log1p()
+    entropies = -(probabilities * log_probabilities).sum(dim=1, keepdim=True).detach()
+    log_weights = (-entropies).exp().log1p()
     # Row k sums to Σ w p_k, so its normalised diagonal is the mean of p_k under the shares w p_k / Σ w p_k.
     # As a softmax over the batch, those stay finite for a class that no image predicts.
     shares = (log_probabilities + log_weights).softmax(dim=0)
