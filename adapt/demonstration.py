@@ -15,7 +15,7 @@ from .exporting import export
 from .serving import predict, score
 from .trained import Trained
 
-STEPS = 300
+STEPS = 240
 _MARKER = ".uda-demo"
 
 

@@ -10,7 +10,7 @@ import torch
 from ..images import ImageSet, InputError, Resize, RunError
 from ..infer.metadata import Metadata
 from ..infer.progress import Reporter
-from ..infer.runs import RECORD, RUN_FORMAT
+from ..infer.runs import RECORD, RUN_FORMAT, SOURCE_ONLY_WEIGHTS
 from ..models.backbones import check_backbone
 from ..models.heads import HEADS
 from ..models.network import Architecture, Network
@@ -25,7 +25,7 @@ from .loop import Trainer
 from .methods import find_methods
 from .settings import Recipe
 from .survey import summary, survey
-from .trained import SOURCE_ONLY, Trained, save_weights
+from .trained import Trained, save_weights
 from .workspace import Workspace, write_json
 
 _LIBRARIES = ("uda-vision", "torch", "timm", "onnx", "numpy", "Pillow")
@@ -77,20 +77,22 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
     domains = {"source": source} | ({"target": target} if target else {})
     fingerprints = {role: domain.fingerprint for role, domain in domains.items()}
     trainer = Trainer(device, reporter, workspace.checkpoints(fingerprints))
-    outcome = fit(job, network, recipe, methods, source, target, trainer)
+    outcome = fit(network.tail(), recipe, methods, source, target, trainer)
     skipped = [{"file": name, "cause": cause} for domain in domains.values() for name, cause in domain.skipped]
 
     def write(folder: Path) -> None:
         metadata = Metadata(source.classes, network.architecture.resize, outcome.statistics)
         entries = Trained(network, metadata, recipe.epsilon).save(folder)
-        if outcome.source_only_weights:
-            save_weights(outcome.source_only_weights, folder / SOURCE_ONLY)
+        if outcome.source_only:
+            save_weights(outcome.source_only.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
         write_json(folder / "history.json", trainer.history)
         write_json(folder / "skipped.json", skipped)
-        result = {"method": asked.method, "choice": choice, "skipped": len(skipped)} | outcome.figures()
+        result = {"method": asked.method, "shipped": outcome.shipped, "choice": choice, "verdict": outcome.verdict}
+        for prefix, figures in (("", outcome.figures), ("source_only_", outcome.source_only_figures)):
+            result |= {prefix + name: value for name, value in asdict(figures).items()} if figures else {}
         record = {
             "format": RUN_FORMAT,
-            "result": result | {"seconds": round(time.monotonic() - started, 1)},
+            "result": result | {"skipped": len(skipped), "seconds": round(time.monotonic() - started, 1)},
             "inputs": job.describe(),
             "fingerprints": fingerprints,
             "settings": asdict(recipe),

@@ -71,7 +71,7 @@ class FrozenPass:
     @cached_property
     def _key(self) -> bytes:
         network = self._network
-        shape = (network.architecture.backbone, network.frozen, network.backbone.width)
+        shape = (network.architecture.backbone, network.architecture.crop_fraction, network.frozen)
         settings = (DECODER_VERSION, self._resize, shape, self.precision)
         digest = hashlib.sha256(repr(settings).encode())
         for weight in self._prefix.state_dict().values():

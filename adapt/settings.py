@@ -55,7 +55,7 @@ class Recipe:
     tune: Literal["auto", "head", "all"] | int = "auto"
     head: str = "bottleneck"
 
-    steps: int | None = 400
+    steps: int | None = 250
     epochs: int = 1
     batch_size: int = 64
     balance_source: bool = True
@@ -63,7 +63,7 @@ class Recipe:
     augment: Literal["none", "jitter", "crop-flip"] = "jitter"
 
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
-    learning_rate: float = 1e-3
+    learning_rate: float = 1.5e-3
     backbone_rate: float = 1.0
     weight_decay: float = 0.05
     schedule: Literal["cosine", "trapezoid", "inverse", "constant"] = "cosine"

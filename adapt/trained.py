@@ -15,7 +15,7 @@ from ..images import InputError, Resize, Sample
 from ..infer.metadata import Metadata
 from ..infer.pipeline import Record, batched
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import Location, open_run
+from ..infer.runs import SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location, open_run
 from ..infer.statistics import ClassStatistics
 from ..models.heads import Head
 from ..models.network import Architecture, Network
@@ -23,10 +23,6 @@ from .devices import pick_device
 from .domain import as_inputs
 from .frozen import FrozenPass
 from .methods.srda import fast_gradient_noise, pushed_discrepancy, smooth_discrepancy, virtual_adversarial_noise
-
-WEIGHTS = "model.safetensors"
-SOURCE_ONLY = "source-only.safetensors"
-STATISTICS = "statistics.safetensors"
 
 
 def readout(head: Head, embeddings: Tensor, epsilon: float) -> list[Tensor]:
@@ -68,7 +64,7 @@ class Trained:
             network.load_state_dict(safetensors.torch.load((run.folder / WEIGHTS).read_bytes()))
             statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
             if source_only:
-                network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY).read_bytes()))
+                network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY_WEIGHTS).read_bytes()))
             epsilon = float(run.record["settings"]["epsilon"])
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             cause = f"{type(error).__name__}: {str(error)[:300]}"

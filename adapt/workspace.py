@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from ..images import InputError
 from ..infer.atomic import atomic_path
-from ..infer.runs import EXPORTED, LATEST, RECORD, RUNS, UNFINISHED, latest_folder, nearby
+from ..infer.runs import EXPORTED, LATEST, RECORD, RUNS, SOURCE_ONLY_WEIGHTS, UNFINISHED, latest_folder, nearby
 
 _JOB = "job.json"
 _RESULTS = "results"
@@ -51,7 +51,7 @@ class Workspace:
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
         write(results)
-        for stale in (RECORD, EXPORTED):
+        for stale in (RECORD, EXPORTED, SOURCE_ONLY_WEIGHTS):
             (self.folder / stale).unlink(missing_ok=True)
         for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
             file.replace(self.folder / file.name)

@@ -16,6 +16,9 @@ LATEST = RUNS / "latest"
 RECORD = "run.json"
 UNFINISHED = "unfinished"
 EXPORTED = "model.onnx"
+WEIGHTS = "model.safetensors"
+SOURCE_ONLY_WEIGHTS = "source-only.safetensors"
+STATISTICS = "statistics.safetensors"
 
 Location = str | os.PathLike[str]
 

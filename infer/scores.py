@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..images import check_readable
-from .estimate import MOST_IMAGES, Estimate, Judge
+from .estimate import Estimate, Judge
 from .pipeline import Record
+from .reference import MOST_IMAGES
 from .statistics import ClassStatistics
 
 Entry = TypeVar("Entry", bound=tuple[Any, ...])

@@ -1,6 +1,6 @@
 """What a model remembers of its source: statistics of each class's embeddings, and nothing of any one image."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,61 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
+# How far the covariance is pulled towards the identity: the source's is only a hint about another domain's.
+_SHRINKAGE = 0.8
+
+
+def unit(values: Floats) -> Floats:
+    """Each row at length 1. A row of zeros stays as it is."""
+    lengths: Floats = np.linalg.norm(values, axis=-1, keepdims=True)
+    return values / np.maximum(lengths, 1e-12)
+
+
+def class_sums(values: Floats, labels: Indices, classes: int) -> Floats:
+    sums = np.zeros((classes, values.shape[1]), values.dtype)
+    np.add.at(sums, labels, values)
+    return sums
+
+
+def whitening(scatter: Floats) -> Floats:
+    """A matrix that, applied on the right, damps the directions in which `scatter` is large."""
+    width = len(scatter)
+    shrunk = (1 - _SHRINKAGE) * width * scatter / max(float(np.trace(scatter)), 1e-12)
+    return np.linalg.inv(np.linalg.cholesky(shrunk + _SHRINKAGE * np.eye(width, dtype=np.float32))).T
+
 
 @dataclass(frozen=True)
 class ClassStatistics:
+    """Of unit-length embeddings: the (classes, width) means, and the (width, width) covariance within a class."""
+
     means: Floats
     covariance: Floats
 
     @classmethod
     def of(cls, embeddings: Floats, labels: Indices) -> "ClassStatistics":
-        means = np.stack([embeddings[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
-        residuals = embeddings - means[labels]
+        values, counts = unit(embeddings), np.bincount(labels).astype(np.float32)
+        means = class_sums(values, labels, len(counts)) / counts[:, None]
+        residuals = values - means[labels]
         return cls(means, residuals.T @ residuals / len(labels))
 
+    def templates(self) -> Floats:
+        """A row for each class. A centred embedding belongs to the class whose row gives the largest product."""
+        white = whitening(self.covariance)
+        return unit((self.means - self.means.mean(axis=0)) @ white) @ white.T
+
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save({f.name: np.array(getattr(self, f.name), np.float32) for f in fields(self)})
+        # The covariance is symmetric, and at a width of 2,048 its other half would be 8 MB.
+        triangle = self.covariance[np.triu_indices(len(self.covariance))]
+        return safetensors.numpy.save({"means": np.ascontiguousarray(self.means), "covariance": triangle})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ClassStatistics":
         try:
-            return cls(**safetensors.numpy.load(data))
+            stored = safetensors.numpy.load(data)
         except safetensors.SafetensorError as error:
             raise ValueError(f"class statistics cannot be read: {error}") from error
+        _, width = stored["means"].shape
+        rows, columns = np.triu_indices(width)
+        covariance = np.zeros((width, width), np.float32)
+        covariance[rows, columns] = covariance[columns, rows] = stored["covariance"]
+        return cls(stored["means"], covariance)

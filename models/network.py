@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..images import InputError, Resize
 from .backbones import create_backbone
 from .heads import HEADS, Head
+from .window import Window
 
 Depth = Literal["head", "all"] | int
 """How much of the backbone trains: none of it, all of it, or that many of its last blocks."""
@@ -23,6 +24,8 @@ class Architecture:
     head: str
     resize: Resize
     tune: Depth
+    crop_fraction: float = 1.0
+    """The backbone sees a window of this share of the resized image's side."""
 
 
 def to_unit_range(images: Tensor) -> Tensor:
@@ -78,7 +81,10 @@ class Network(nn.Module):
         super().__init__()
         name, tune = architecture.backbone, architecture.tune
         self.architecture = architecture
-        self.backbone = create_backbone(name, architecture.resize.size, pretrained=pretrained, weights=weights)
+        side = round(architecture.resize.size * architecture.crop_fraction)
+        self.backbone = create_backbone(name, side, pretrained=pretrained, weights=weights)
+        if side < architecture.resize.size:
+            self.backbone.stages[0] = nn.Sequential(Window(side), self.backbone.stages[0]).eval()
         self.head = HEADS[architecture.head](self.backbone.width, classes)
         blocks = len(self.backbone.stages) - 1
         if isinstance(tune, int) and tune > blocks:

@@ -38,7 +38,7 @@ def find_methods(name: str) -> list[MethodFactory]:
     if name == SOURCE_ONLY:
         return []
     if name == "auto":
-        return [METHODS["srda-g"]]
+        return find_methods("srda-g+daln")  # they err differently, and together are steadier than either
     for part in name.split("+"):
         if part not in METHODS:
             raise InputError(

@@ -68,7 +68,7 @@ class Step:
     @cached_property
     def source(self) -> Output:
         embeddings = self._both[0] if self.recipe.joint_batches else self.model.embed(self.source_inputs)
-        return self._finish(embeddings + self.model.head.shift)
+        return self._finish(embeddings, source=True)
 
     @cached_property
     def target(self) -> Output:
@@ -86,8 +86,8 @@ class Step:
         embeddings = self.model.embed(torch.cat([self.source_inputs, self.target_inputs]))
         return embeddings.tensor_split([len(self.source_inputs)])
 
-    def _finish(self, embeddings: Tensor) -> Output:
-        features = self.model.head.extract(embeddings)
+    def _finish(self, embeddings: Tensor, source: bool = False) -> Output:
+        features = self.model.head.extract(embeddings, source=source)
         return Output(features, self.model.classifier(features))
 
 

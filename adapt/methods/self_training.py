@@ -1,34 +1,32 @@
 """The guard's pseudo-labels, as a term beside the chosen method's."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from .base import Method, Setup, Step
 
-# Of the highest probability that label smoothing lets a model reach.
-CONFIDENT = 0.8
 
+class PseudoLabels(Method):
+    """Learn the (images, classes) probabilities that `label` gives the target, asking for them `rounds` times."""
 
-class FixedLabels(Method):
-    """Learn the probabilities that the guard gave each target image beforehand."""
+    probabilities: Tensor
+    rounds_begun: Tensor
 
-    def __init__(self, setup: Setup, probabilities: Tensor) -> None:
+    def __init__(self, setup: Setup, label: Callable[[], Tensor], images: int, rounds: int, weight: float) -> None:
         super().__init__(setup)
-        self.probabilities = probabilities
+        self.label, self.rounds, self.weight = label, rounds, weight
+        # Buffers, so that a checkpoint holds them.
+        self.register_buffer("probabilities", torch.zeros(images, setup.classes))
+        self.register_buffer("rounds_begun", torch.tensor(0))
 
     def loss(self, step: Step) -> Tensor:
-        goals = self.probabilities[step.target_rows].to(step.labels.device)
-        return functional.cross_entropy(step.target.logits, goals, label_smoothing=self.recipe.label_smoothing)
-
-
-class Consistency(Method):
-    """Give an augmented image the class that its plain form confidently gets (FixMatch, Sohn et al. 2020)."""
-
-    def loss(self, step: Step) -> Tensor:
-        with torch.no_grad():
-            confidence, labels = step.model.eval()(step.plain_target_inputs).softmax(dim=1).max(dim=1)
-        step.model.train()
+        if int(self.rounds_begun) <= step.progress * self.rounds:
+            self.probabilities.copy_(self.label())
+            self.rounds_begun.fill_(int(step.progress * self.rounds) + 1)
+            step.model.train()
+        goals = self.probabilities[step.target_rows]
         smoothing = self.recipe.label_smoothing
-        losses = functional.cross_entropy(step.target.logits, labels, label_smoothing=smoothing, reduction="none")
-        return torch.where(confidence > CONFIDENT * (1 - smoothing), losses, 0).mean()
+        return self.weight * functional.cross_entropy(step.target.logits, goals, label_smoothing=smoothing)

@@ -23,7 +23,7 @@ def case():
         recipe = Recipe(method=name, label_smoothing=0.0, discriminator_width=8, **settings)
         classifier = nn.Linear(width, classes)
         nn.init.normal_(classifier.weight)
-        model = Tail([], Head(5, nn.Sequential(nn.Linear(5, width), nn.Tanh()), width, classifier)).train()
+        model = Tail([], Head(nn.Sequential(nn.Linear(5, width), nn.Tanh()), width, classifier)).train()
         methods = [factory(Setup(recipe, model, classes)) for factory in find_methods(name)]
         source, target = torch.randn(12, 5), torch.randn(12, 5) + 0.7
         step = Step(model, recipe, progress, source, torch.arange(12) % classes, target, target, torch.arange(12))

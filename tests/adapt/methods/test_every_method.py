@@ -59,7 +59,7 @@ def shifted_accuracy(name):
 
     source, target = clusters(0), clusters(50)
     neck = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 16), nn.Tanh())
-    model = Tail([], Head(2, neck, 16, nn.Linear(16, 3)))
+    model = Tail([], Head(neck, 16, nn.Linear(16, 3)))
     recipe = replace(SRDA_DIGITS, method=name, steps=120, batch_size=96, learning_rate=5e-3, discriminator_width=32)
     recipe = replace(recipe, ramp_start=0.2, ramp_end=0.4, schedule="cosine")
     Trainer(CPU).fit("Training", model, recipe, domain(source, labels), domain(target), find_methods(name))
