@@ -53,8 +53,9 @@ def choose(
         return recipe, network, f"{_describe(recipe)}."
 
     def embed(network: Network, most: int) -> Domain:
-        records = FrozenPass(network, trainer.device, trainer.reporter)(source.sample(most), vary_background=True)
-        return collect(trainer.reporter.track(records, "Trying a network", source.count(most)), "the source")
+        images = source.sample(most)
+        records = FrozenPass(network, trainer.device, trainer.reporter)(images, vary_background=True)
+        return collect(trainer.reporter.track(records, "Trying a network", images.count), "the source")
 
     frozen, side = probe_accuracy(embed(network, _PROBE_IMAGES)), _median_side(source)
     if frozen is None:

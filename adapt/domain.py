@@ -24,9 +24,8 @@ class Domain:
     """Each image's row in `store`."""
     labels: Tensor
     """Class indices. Empty for a target, whose labels are never read."""
-    names: list[str] = field(default_factory=list)
-    """By row of `store`, as are `digests`."""
     digests: list[bytes] = field(default_factory=list)
+    """By row of `store`."""
     classes: list[str] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
@@ -63,19 +62,9 @@ class Domain:
             yield self.take(positions, device)
 
     @torch.no_grad()
-    def embedded(self, model: Tail, device: torch.device) -> "Domain":
-        """The same images as the backbone's embeddings, on which a head can be trained by itself."""
-        if not len(model.stages):
-            return self
+    def embeddings(self, model: Tail, device: torch.device) -> Tensor:
         model.eval().to(device)
-        rows = self.rows.tolist()
-        return replace(
-            self,
-            store=torch.cat([model.embed(batch).cpu() for batch in self.batches(device)]),
-            rows=torch.arange(len(self)),
-            names=[self.names[row] for row in rows],
-            digests=[self.digests[row] for row in rows],
-        )
+        return torch.cat([model.embed(batch).cpu() for batch in self.batches(device)])
 
     def values(self) -> Tensor:
         return self.take(torch.arange(len(self)), torch.device("cpu"))
@@ -93,7 +82,7 @@ def as_inputs(outputs: Tensor) -> Tensor:
 
 def collect(records: Iterable[Record], what: str) -> Domain:
     """Gather the frozen pass's outputs in a nameless file, so that they need not fit in memory or be cleaned up."""
-    names, digests, labels, skipped = [], [], [], []
+    digests, labels, skipped = [], [], []
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
         for record in records:
             if record.error is not None:
@@ -101,15 +90,14 @@ def collect(records: Iterable[Record], what: str) -> Domain:
                 continue
             output = record.outputs[0]
             file.write(output.tobytes())
-            names.append(record.name)
             digests.append(record.digest)
             if record.label is not None:
                 labels.append(record.label)
-        check_readable(len(names), skipped, what)
+        check_readable(len(digests), skipped, what)
         file.flush()
-        store = torch.from_numpy(np.memmap(file, output.dtype, "r+", shape=(len(names), *output.shape)))
+        store = torch.from_numpy(np.memmap(file, output.dtype, "r+", shape=(len(digests), *output.shape)))
     classes = class_names(labels) if labels else []
     index = {name: position for position, name in enumerate(classes)}
-    rows = sorted(range(len(names)), key=lambda row: (digests[row], labels[row : row + 1]))
+    rows = sorted(range(len(digests)), key=lambda row: (digests[row], labels[row : row + 1]))
     ordered = torch.tensor([index[labels[row]] for row in rows] if labels else [], dtype=torch.long)
-    return Domain(store, torch.tensor(rows), ordered, names, digests, classes, skipped)
+    return Domain(store, torch.tensor(rows), ordered, digests, classes, skipped)

@@ -2,14 +2,15 @@
 
 import importlib.metadata
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
-from ..images import ImageSet, InputError, Resize, RunError
+from ..images import InputError, Resize, RunError, class_names
 from ..infer.metadata import Metadata
 from ..infer.progress import Reporter
+from ..infer.reference import MOST_IMAGES
 from ..infer.runs import RECORD, RUN_FORMAT, SOURCE_ONLY_WEIGHTS
 from ..models.backbones import check_backbone
 from ..models.heads import HEADS
@@ -24,7 +25,7 @@ from .job import Job
 from .loop import Trainer
 from .methods import find_methods
 from .settings import Recipe
-from .survey import summary, survey
+from .survey import Survey, summary, survey
 from .trained import Trained, save_weights
 from .workspace import Workspace, write_json
 
@@ -48,7 +49,9 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
         check_backbone(asked.backbone)
     if asked.head not in HEADS:
         raise InputError(f"Unknown head '{asked.head}'. Choose from {', '.join(HEADS)}.")
-    found = survey(job.source, reporter)
+    found = survey(job.source, "the source", reporter)
+    classes = class_names(map(str, found.members))
+    seen = survey(job.target, "the target", reporter) if job.target else None
 
     def build(recipe: Recipe) -> Network:
         assert recipe.image_size and recipe.tune != "auto"
@@ -57,21 +60,24 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
         torch.manual_seed(recipe.seed)
         resize = Resize(recipe.image_size)
         architecture = Architecture(recipe.backbone, recipe.head, resize, recipe.tune, recipe.crop_fraction)
-        return Network(architecture, len(found.members), pretrained=True, weights=job.backbone_weights)
+        return Network(architecture, len(classes), pretrained=True, weights=job.backbone_weights)
 
     recipe, network, choice = choose(job, found, build, Trainer(device, reporter))
     reporter.note(f"Network: {choice}")
     frozen = FrozenPass(network, device, reporter)
 
-    def read(images: ImageSet, what: str) -> Domain:
-        records = frozen(images, vary_background=what == "the source")
-        return collect(reporter.track(records, f"Reading {what}", images.count), what)
+    def read(surveyed: Survey, what: str, most: int | None = None) -> Domain:
+        images = surveyed.sample(most)
+        records = frozen(images, vary_background=surveyed is found)
+        domain = collect(reporter.track(records, f"Reading {what}", images.count), what)
+        return replace(domain, skipped=surveyed.skipped + domain.skipped)
 
-    target = read(job.target, "the target") if job.target else None
-    source = read(job.source, "the source")
-    if lost := [name for name in found.members if name not in source.classes]:
+    # The guard works on a sample of a large target, so the rest need not go through the backbone.
+    target = read(seen, "the target", MOST_IMAGES if recipe.guard else None) if seen else None
+    source = read(found, "the source")
+    if lost := [name for name in classes if name not in source.classes]:
         raise InputError(f"No image of the source's class '{lost[0]}' can be read. Repair or remove that class.")
-    for line in summary(source, target):
+    for line in summary(source, found, target, seen):
         reporter.note(line)
 
     domains = {"source": source} | ({"target": target} if target else {})

@@ -1,10 +1,10 @@
-"""A first look at the source, before any network runs: its classes, and a fair sample of it."""
+"""A first look at an input, before any network runs: its classes, and a fair sample of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..images import ImageSet, Sample, UnreadableImage, check_readable, class_names, ordered_map
+from ..images import ImageSet, Sample, UnreadableImage, check_readable, ordered_map
 from ..infer.pipeline import content_digest
 from ..infer.progress import Reporter
 from .domain import Domain, fair_share
@@ -13,50 +13,58 @@ from .domain import Domain, fair_share
 @dataclass(frozen=True)
 class Survey:
     images: ImageSet
-    members: dict[str, list[int]]
-    """The positions of each class's images in the input, by content hash."""
+    members: dict[str | None, list[tuple[bytes, int]]]
+    """For each label, its images' content hashes and positions in the input, by hash."""
+    skipped: list[tuple[str, str]]
 
-    def count(self, most: int) -> int:
-        return len(self._positions(most))
+    def __len__(self) -> int:
+        return sum(map(len, self.members.values()))
 
-    def sample(self, most: int) -> Iterator[Sample]:
+    def digests(self) -> set[bytes]:
+        return {digest for entries in self.members.values() for digest, _ in entries}
+
+    def sample(self, most: int | None = None) -> ImageSet:
         """About `most` images, an equal share from each class, chosen by content and not by name or order."""
-        wanted = self._positions(most)
-        return (sample for position, sample in enumerate(self.images) if position in wanted)
-
-    def _positions(self, most: int) -> set[int]:
-        share = fair_share(most, sum(map(len, self.members.values())), len(self.members))
-        return {position for positions in self.members.values() for position in positions[:share]}
+        share = None if most is None else fair_share(most, len(self), len(self.members))
+        wanted = {position for entries in self.members.values() for _, position in entries[:share]}
+        return ImageSet(lambda: (s for position, s in enumerate(self.images) if position in wanted), len(wanted), [])
 
 
-def survey(images: ImageSet, reporter: Reporter) -> Survey:
-    def identify(sample: Sample) -> tuple[Sample, bytes | str]:
+def survey(images: ImageSet, what: str, reporter: Reporter) -> Survey:
+    def identify(sample: Sample) -> tuple[str, str | None, bytes | UnreadableImage]:
         try:
-            return sample, content_digest(sample.read())
+            return sample.name, sample.label, content_digest(sample.read())
         except UnreadableImage as error:
-            return sample, str(error)
+            return sample.name, sample.label, error
 
     found, skipped = defaultdict(list), []
-    identified = reporter.track(ordered_map(identify, images), "Looking at the source", images.count)
-    for position, (sample, digest) in enumerate(identified):
-        if isinstance(digest, str):
-            skipped.append((sample.name, digest))
+    identified = reporter.track(ordered_map(identify, images), f"Looking at {what}", images.count)
+    for position, (name, label, digest) in enumerate(identified):
+        if isinstance(digest, UnreadableImage):
+            skipped.append((name, str(digest)))
         else:
-            found[str(sample.label)].append((digest, position))
-    check_readable(sum(map(len, found.values())), skipped, "the source")
-    return Survey(images, {name: [position for _, position in sorted(found[name])] for name in class_names(found)})
+            found[label].append((digest, position))
+    check_readable(sum(map(len, found.values())), skipped, what)
+    return Survey(images, {label: sorted(entries) for label, entries in found.items()}, skipped)
 
 
-def summary(source: Domain, target: Domain | None) -> Iterator[str]:
+def summary(
+    source: Domain, source_survey: Survey, target: Domain | None, target_survey: Survey | None
+) -> Iterator[str]:
     """What was found, a line for each side."""
     rarest, fewest = Counter(source.labels.tolist()).most_common()[-1]
+    unlabelled = source_survey.images.unlabelled
     yield (
         f"Source: {len(source):,} images in {len(source.classes):,} classes; "
-        f"the rarest, '{source.classes[rarest]}', has {fewest:,}{_skipped(source)}"
+        f"the rarest, '{source.classes[rarest]}', has {fewest:,}"
+        + (f"; {unlabelled:,} more have no label" if unlabelled else "")
+        + _skipped(source)
     )
-    if target:
-        shared = len(set(source.digests) & set(target.digests))
-        yield f"Target: {len(target):,} images; {shared or 'none'} also in the source{_skipped(target)}"
+    if target and target_survey:
+        found = len(target_survey) + len(target_survey.skipped) - len(target.skipped)
+        used = f", of which a fair sample of {len(target):,} is used" if len(target) < found else ""
+        shared = len(source_survey.digests() & target_survey.digests())
+        yield f"Target: {found:,} images{used}; {shared or 'none'} also in the source{_skipped(target)}"
 
 
 def _skipped(domain: Domain) -> str:

@@ -21,7 +21,12 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
     if result.verdict:
         terminal.note(*_VERDICTS[result.verdict])
     if result.shipped == "source-only" != result.method:
-        terminal.note("Adaptation did not look safe here, so the source-only model was kept.")
+        harmful = (
+            "Adapting looked harmful"
+            if result.verdict == "unchanged"
+            else "The target does not seem to show the source's classes"
+        )
+        terminal.note(f"{harmful}, so the source-only model was kept.")
     if result.collapsed:
         terminal.note("The model has collapsed: it puts the target into too few classes. Do not use it.", "bold red")
     terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")

@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 
 from .reference import Reference, reference, softmax
+from .relatedness import relatedness
 from .statistics import ClassStatistics, Floats, Indices, class_sums, unit
 
 Verdict = Literal["improved", "unchanged", "unclear"]
 
 _Z90 = 1.645
-_MODEL_ERROR = 0.27  # the estimate's own error at 90%, in units of sqrt(value * (1 - value))
-_RELATED_FROM, _RELATED_TO = 0.04, 0.08
+_OWN_ERROR = 0.18  # the estimate's own error at 90%, in units of sqrt(value * (1 - value))
+_UNSEEN = 0.015  # errors that no grouping of the images can show, such as ambiguous ones
 
 
 @dataclass(frozen=True)
@@ -33,32 +34,39 @@ class Judge:
         self._labels: Indices = found.probabilities.argmax(axis=1)
         self._rows = np.arange(len(self._labels))
         centred = unit(found.points - found.points.mean(axis=0))
-        cosines = centred @ found.directions.T
-        self.relatedness = float(
-            np.interp(cosines[self._rows, self._labels].mean(), (_RELATED_FROM, _RELATED_TO), (0, 1))
+        plain_cosines, centred_cosines = unit(found.points) @ found.directions.T, centred @ found.directions.T
+        plain, across = (float(part[self._rows, self._labels].mean()) for part in (plain_cosines, centred_cosines))
+        self.relatedness = relatedness(source, found, plain, across)
+        self._chances = _tempered(
+            plain_cosines + centred_cosines + found.probabilities / 2,
+            self._labels,
+            self.relatedness * _coherence(found, centred, self._labels),
         )
-        evidence = 12 * (unit(found.points) @ found.directions.T + cosines) / 2 + 3 * found.probabilities
-        self._chances = _tempered(evidence, self._labels, self.relatedness * _coherence(found, centred, self._labels))
+
+    @property
+    def related(self) -> bool:
+        """Whether the images seem to show the source's classes at all."""
+        return self.relatedness >= 0.5
 
     def estimate(self, predictions: Indices) -> Estimate:
         count, value = len(predictions), float(self._chances[self._rows, predictions].mean())
         spread = math.sqrt(max(0.0, value * (1 - value)))
-        margin = spread * math.hypot(_MODEL_ERROR, _Z90 / math.sqrt(count)) + 1 / count
+        margin = spread * math.hypot(_OWN_ERROR, _Z90 / math.sqrt(count)) + 1 / count + _UNSEEN
         return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
 
     def collapsed(self, predictions: Indices) -> bool:
-        """Whether the predictions use under half as many classes as the images appear to hold."""
-        return 2 * _classes_in_use(predictions) <= _classes_in_use(self._labels) * 1.1
+        """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""
+        return _classes_in_use(predictions) < 0.55 * _classes_in_use(self._labels)
 
     def gain(self, before: Indices, after: Indices) -> float:
         return float((self._chances[self._rows, after] - self._chances[self._rows, before]).mean())
 
     def verdict(self, before: Indices, after: Indices) -> Verdict:
-        """`improved` needs a gain of a point that is also two standard errors, as in McNemar's test."""
+        """`improved` needs a gain of a point that would also pass a one-sided McNemar test at 5%."""
         changed = float((before != after).mean())
-        if self.relatedness < 0.5:
+        if not self.related:
             return "unclear"
-        if self.gain(before, after) > max(0.01, 2 * math.sqrt(changed / len(before))):
+        if self.gain(before, after) > max(0.01, _Z90 * math.sqrt(changed / len(before))):
             return "improved"
         return "unchanged" if changed < 0.03 else "unclear"
 
@@ -71,14 +79,14 @@ def _coherence(found: Reference, centred: Floats, labels: Indices) -> float:
     near = ((labels[index] == labels[:, None]) & asked).sum(axis=1) / asked.sum(axis=1)
 
     sums = class_sums(centred, labels, len(found.directions))
-    cosines = centred @ unit(sums).T
+    cosines = np.where(np.bincount(labels, minlength=len(sums)) > 0, centred @ unit(sums).T, -1)
     cosines[rows, labels] = (centred * unit(sums[labels] - centred)).sum(axis=1)  # its own centroid, without it
-    return float(near.mean() * (cosines.argmax(axis=1) == labels).mean())
+    return float((near * (cosines.argmax(axis=1) == labels)).mean())
 
 
 def _tempered(evidence: Floats, labels: Indices, reliability: float) -> Floats:
     """The softmax of `evidence`, at the temperature at which `labels` are right as often as `reliability` says."""
-    low, high = -8.0, 6.0
+    low, high = -6.0, 8.0
     for _ in range(20):
         middle = (low + high) / 2
         chances = softmax(math.exp(middle) * evidence)

@@ -33,6 +33,8 @@ class Reference:
     directions: Floats
     """Of the source's classes from that centre, at unit length."""
     neighbours: Neighbours
+    white: Floats
+    """The whitening matrix."""
 
 
 def reference(source: ClassStatistics, embeddings: Floats) -> Reference:
@@ -65,7 +67,7 @@ def reference(source: ClassStatistics, embeddings: Floats) -> Reference:
     overlap = (_overlap(cautious) + _overlap(centred @ directions.T)) / 2  # the first errs low, the second high
     share = float(np.interp(overlap, (_EVEN_FROM, _EVEN_TO), (0, 1)))
     shift = (1 - share) * shift + share * (values.mean(axis=0) - centre)
-    return Reference((1 - share) * cautious + share * even, shift, share, points, directions, neighbours)
+    return Reference((1 - share) * cautious + share * even, shift, share, points, directions, neighbours, white)
 
 
 def softmax(logits: Floats) -> Floats:

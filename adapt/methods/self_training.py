@@ -10,12 +10,12 @@ from .base import Method, Setup, Step
 
 
 class PseudoLabels(Method):
-    """Learn the (images, classes) probabilities that `label` gives the target, asking for them `rounds` times."""
+    """Learn the (images, classes) probabilities that `label` gives the target in each of `rounds` rounds."""
 
     probabilities: Tensor
     rounds_begun: Tensor
 
-    def __init__(self, setup: Setup, label: Callable[[], Tensor], images: int, rounds: int, weight: float) -> None:
+    def __init__(self, setup: Setup, label: Callable[[int], Tensor], images: int, rounds: int, weight: float) -> None:
         super().__init__(setup)
         self.label, self.rounds, self.weight = label, rounds, weight
         # Buffers, so that a checkpoint holds them.
@@ -23,9 +23,10 @@ class PseudoLabels(Method):
         self.register_buffer("rounds_begun", torch.tensor(0))
 
     def loss(self, step: Step) -> Tensor:
-        if int(self.rounds_begun) <= step.progress * self.rounds:
-            self.probabilities.copy_(self.label())
-            self.rounds_begun.fill_(int(step.progress * self.rounds) + 1)
+        current = int(step.progress * self.rounds)
+        if int(self.rounds_begun) <= current:
+            self.probabilities.copy_(self.label(current))
+            self.rounds_begun.fill_(current + 1)
             step.model.train()
         goals = self.probabilities[step.target_rows]
         smoothing = self.recipe.label_smoothing
