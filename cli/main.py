@@ -39,13 +39,22 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds as Ctrl-C does
+    resumable = context.invoked_subcommand in ("adapt", "train", "predict")
+
+    def interrupt(number: int, frame: object) -> NoReturn:
+        advice = " To go on from here, repeat the command with --resume." if resumable else ""
+        os.write(2, f"\nInterrupted.{advice}\n".encode())  # `print` may be what was interrupted
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
 
 
 def main() -> None:
@@ -62,7 +71,7 @@ def main() -> None:
             _fail(f"This needs the package '{error.name}', which is not installed.", 1)
         if isinstance(error, OSError):
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            advice = " Free some space (see `uda cache`), then repeat the command." if full else ""
+            advice = " Free some space (see `uda cache`), then repeat the command with --resume." if full else ""
             _fail(f"{error}.{advice}", 1)
         raise
 

@@ -1,6 +1,7 @@
 """Backbones by name: timm's, torchvision's and our own small ones."""
 
 import difflib
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..images import InputError, RunError
+from ..images.text import listed
 from .small import SMALL_NETWORKS
 from .stages import chained_stages, transformer_stages
 
@@ -117,23 +119,42 @@ def _timm_model(name: str, image_size: int, pretrained: bool, weights: Path | No
     if pretrained and weights is None and not (config and config.has_weights):
         raise InputError(f"timm has no pretrained weights for {name}. Pass --backbone-weights FILE.")
     options: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    model = timm.create_model(name, pretrained=pretrained and weights is None, num_classes=0, **options)
     if weights is not None:
-        options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
-    model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+        # timm's own loader lets keys go missing once the classifier is dropped. Its filter renames a publisher's
+        # keys and resizes position embeddings.
+        convert = getattr(inspect.getmodule(model), "checkpoint_filter_fn", lambda state, model: state)
+        _load_whole(model, convert(_read_weights(weights), model))
     return model, Normalise(*((config.mean, config.std) if config else _IMAGENET))
 
 
 def _torchvision_model(
     name: str, image_size: int, pretrained: bool, weights: Path | None
 ) -> tuple[nn.Module, Normalise]:
-    from timm.models import load_state_dict
     from torchvision import models
 
     model = models.get_model(name.removeprefix(TORCHVISION), weights="DEFAULT" if pretrained and not weights else None)
-    if weights is not None:
-        model.load_state_dict(load_state_dict(str(weights), weights_only=True))
     linear = [path for path, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     if not linear:
         raise InputError(f"{name} does not end in a linear classifier, so it cannot serve as a backbone.")
     model.set_submodule(linear[-1], nn.Identity())
+    if weights is not None:
+        _load_whole(model, _read_weights(weights))
     return model, Normalise(*_IMAGENET)
+
+
+def _read_weights(path: Path) -> dict[str, Any]:
+    """Safetensors or `torch.save` format. Only tensors are unpickled, so no code in the file is run."""
+    from timm.models import load_state_dict
+
+    return load_state_dict(str(path), weights_only=True)
+
+
+def _load_whole(model: nn.Module, state: dict[str, Any]) -> None:
+    """Every weight of the model must be given, and nothing more but those of the classifier that was dropped."""
+    missing, extra = model.load_state_dict(state, strict=False)
+    dropped = tuple(f"{path}." for path, layer in model.named_modules() if isinstance(layer, nn.Identity))
+    if missing:
+        raise ValueError(f"it lacks {listed(missing, 4)}")
+    if extra := [key for key in extra if not key.startswith(dropped)]:
+        raise ValueError(f"the model has no place for {listed(extra, 4)}")
