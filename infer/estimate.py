@@ -26,6 +26,13 @@ class Estimate:
     high: float
 
 
+def with_interval(value: float, count: int, own_error: float = _OWN_ERROR) -> Estimate:
+    """The interval joins the method's own error to the sampling error of `count` images."""
+    spread = math.sqrt(max(0.0, value * (1 - value)))
+    margin = spread * math.hypot(own_error, _Z90 / math.sqrt(count)) + 1 / count + _UNSEEN
+    return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
+
+
 class Judge:
     """Holds, for each image, a chance for each class that owes nothing to the model being judged but its embeddings."""
 
@@ -49,10 +56,7 @@ class Judge:
         return self.relatedness >= 0.5
 
     def estimate(self, predictions: Indices) -> Estimate:
-        count, value = len(predictions), float(self._chances[self._rows, predictions].mean())
-        spread = math.sqrt(max(0.0, value * (1 - value)))
-        margin = spread * math.hypot(_OWN_ERROR, _Z90 / math.sqrt(count)) + 1 / count + _UNSEEN
-        return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
+        return with_interval(float(self._chances[self._rows, predictions].mean()), len(predictions))
 
     def collapsed(self, predictions: Indices) -> bool:
         """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""

@@ -1,0 +1,77 @@
+"""The benchmark's cases."""
+
+import csv
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import permutations
+from pathlib import Path
+
+MIXES = ("whole", "skew", "part", "small")
+
+
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    source: str
+    target: str
+    mix: str = "whole"
+    test: str | None = None
+    """The domain that accuracy is measured on, where that is not the target."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}→{self.target}" + ("" if self.mix == "whole" else f"-{self.mix}")
+
+    def inputs(self, data: Path, scratch: Path) -> tuple[Path, Path, Path]:
+        """The source, the target, and the labelled images to measure on."""
+        root = data / self.dataset
+        source, target = root / self.source, root / self.target
+        if self.mix == "half":
+            files = _shuffled(target)
+            return source, _manifest(files[::2], scratch / "seen.csv"), _manifest(files[1::2], scratch / "unseen.csv")
+        if self.mix == "open":
+            return _open_set(source, target, scratch)
+        if self.mix != "whole":
+            target = root / f"{self.target}-{self.mix}"
+        return source, target, root / self.test if self.test else target
+
+
+def _open_set(source: Path, target: Path, scratch: Path) -> tuple[Path, Path, Path]:
+    """Withhold the last three tenths of the classes from the source, and let them be a fifth of the target."""
+    classes = sorted(folder.name for folder in source.iterdir())
+    kept = classes[: round(0.7 * len(classes))]
+    known = [file for file in _shuffled(target) if file.parent.name in kept]
+    unknown = [file for file in _shuffled(target) if file.parent.name not in kept][: len(known) // 4]
+    known = known[: 4 * len(unknown)]
+    return (
+        _manifest((file for file in _shuffled(source) if file.parent.name in kept), scratch / "source.csv"),
+        _manifest(known + unknown, scratch / "target.csv"),
+        _manifest(known, scratch / "known.csv"),
+    )
+
+
+def _shuffled(domain: Path) -> list[Path]:
+    files = sorted(domain.absolute().glob("*/*"))
+    random.Random(0).shuffle(files)
+    return files
+
+
+def _manifest(files: Iterable[Path], path: Path) -> Path:
+    with path.open("w", newline="", encoding="utf-8") as manifest:
+        csv.writer(manifest).writerows([("file", "label"), *((file, file.parent.name) for file in files)])
+    return path
+
+
+OFFICE = [Case("office31", *pair) for pair in permutations(("amazon", "dslr", "webcam"), 2)]
+PAIRS = [case for case in OFFICE if "amazon" in (case.source, case.target)]
+PAIRS += [Case("pacs", *pair) for pair in permutations(("art", "photo", "sketch"), 2)]
+SUITE = [replace(case, mix=mix) for case in PAIRS for mix in MIXES]
+FROZEN = SUITE + [case for case in OFFICE if case not in SUITE]
+HALVES = [replace(case, mix="half") for case in PAIRS]
+OPEN = [replace(case, mix="open") for case in PAIRS]
+SMALL = [
+    Case("signs", "synthetic", "real"),
+    Case("digits", "mnist-train", "usps-train", test="usps-test"),
+    Case("digits", "usps-train", "mnist-train", test="mnist-test"),
+]

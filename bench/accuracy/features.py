@@ -1,0 +1,32 @@
+"""The default backbone's cached features, for the baselines that work on them directly."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from uda.adapt.domain import Domain, collect
+from uda.adapt.frozen import FrozenPass
+from uda.images import Resize, open_images
+from uda.infer.progress import SILENT
+from uda.models.backbones import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
+from uda.models.network import Architecture, Network
+
+CPU = torch.device("cpu")
+
+
+@cache
+def _frozen_pass() -> FrozenPass:
+    architecture = Architecture(DEFAULT_BACKBONE, "bottleneck", Resize(DEFAULT_IMAGE_SIZE), "head")
+    return FrozenPass(Network(architecture, 2, pretrained=True), CPU, SILENT)
+
+
+@cache
+def labelled(folder: Path) -> Domain:
+    return collect(_frozen_pass()(open_images(folder, labels=True)), str(folder))
+
+
+def accuracy(predicted: list[int], source: Domain, target: Domain) -> float:
+    """By class name, since a target may lack some classes."""
+    pairs = zip(predicted, target.labels.tolist(), strict=True)
+    return sum(source.classes[ours] == target.classes[theirs] for ours, theirs in pairs) / len(target)
