@@ -1,0 +1,166 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+from uda.adapt import Trained, adapt, score, train
+from uda.images import InputError, RunError, open_images
+
+
+def weights(result):
+    return (result.run / "model.safetensors").read_bytes()
+
+
+def accuracy(run, labelled, **options):
+    trained = Trained.load(run, **options)
+    records = list(trained.records(open_images(labelled, labels=True)))
+    return sum(trained.metadata.classes[r.outputs[0].argmax()] == r.label for r in records) / len(records)
+
+
+@pytest.fixture(params=["frozen", "scratch"])
+def quick(request, tiny_backbone):
+    return {"steps": 12, "batch_size": 8} | (
+        tiny_backbone() if request.param == "frozen" else {"backbone": "small-cnn"}
+    )
+
+
+def test_the_same_seed_gives_the_same_weights_and_another_does_not(patterns, quick):
+    first, again, other = (adapt(patterns.source, patterns.target, seed=seed, **quick) for seed in (3, 3, 4))
+    assert weights(first) == weights(again) != weights(other)
+
+
+def test_shuffling_the_targets_class_folders_changes_nothing(patterns, quick):
+    chance = random.Random(0)
+    for file in patterns.labelled.glob("*/*"):
+        folder = Path("shuffled", chance.choice(["across", "down", "rings"]))
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder / f"{chance.random()}.png")
+    results = [adapt(patterns.source, target, **quick) for target in (patterns.labelled, "shuffled", patterns.target)]
+    assert len({weights(result) for result in results}) == 1
+    assert len({(result.lsd, result.estimated_accuracy, result.verdict) for result in results}) == 1
+
+
+def test_a_cold_cache_gives_the_weights_of_a_warm_one(patterns, finished, tiny_backbone, monkeypatch):
+    warm = adapt(patterns.source, patterns.target, steps=100, **tiny_backbone())
+    monkeypatch.setenv("UDA_CACHE", "cold")
+    assert weights(adapt(patterns.source, patterns.target, steps=100, **tiny_backbone())) == weights(warm)
+
+
+def test_adapting_beats_not_adapting(finished, patterns):
+    after, before = (accuracy(finished.run, patterns.labelled, source_only=flag) for flag in (False, True))
+    assert after >= 0.95
+    assert after >= before + 0.05
+
+
+def test_train_gives_the_model_that_adapt_compares_with(patterns, quick):
+    baseline = Trained.load(adapt(patterns.source, patterns.target, **quick).run, source_only=True)
+    alone = Trained.load(train(patterns.source, **quick).run)
+    torch.testing.assert_close(baseline.network.state_dict(), alone.network.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("tune", "moved"), [("head", set()), (1, {"layer4"}), (2, {"layer3", "layer4"})])
+def test_only_the_chosen_blocks_move(patterns, tiny_backbone, tune, moved):
+    options = tiny_backbone("test_resnet")
+    result = train(patterns.source, tune=tune, steps=5, batch_size=8, **options)
+    start = safetensors.torch.load_file(options["backbone_weights"])
+    end = Trained.load(result.run).network.backbone.model.state_dict()
+    assert {name.split(".")[0] for name in end if not torch.equal(end[name], start[name])} == moved
+
+
+def test_the_callers_random_generator_is_left_alone(patterns, quick):
+    state = torch.get_rng_state()
+    score(adapt(patterns.source, patterns.target, **quick).run)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_one_image_a_class_and_a_target_of_one_image(patterns, quick):
+    for name in ("across", "down"):
+        Path("few", name).mkdir(parents=True)
+        shutil.copy(next((patterns.source / name).iterdir()), Path("few", name))
+    Path("few", "empty").mkdir()
+    result = adapt("few", next(patterns.target.iterdir()), **quick)
+    assert Trained.load(result.run).metadata.classes == ["across", "down"]
+    assert result.verdict != "improved"
+    assert result.estimated_accuracy.high - result.estimated_accuracy.low > 0.5
+
+
+def test_a_thousand_classes(patterns, tiny_backbone):
+    for label in range(1000):
+        Path("many", str(label)).mkdir(parents=True)
+        Image.new("RGB", (8, 8), (label % 10 * 25, label // 10 % 10 * 25, label // 100 * 25)).save(
+            f"many/{label}/0.png"
+        )
+    result = adapt("many", patterns.target, steps=5, **tiny_backbone())
+    assert Trained.load(result.run).metadata.classes == [str(label) for label in range(1000)]
+
+
+def test_several_sources_merge_by_class_name(patterns, finished, tiny_backbone):
+    for index, file in enumerate(sorted(patterns.source.glob("*/*"))):
+        folder = Path("ab"[index >= 30], file.parent.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+    assert weights(adapt(["b", "a"], patterns.target, steps=100, **tiny_backbone())) == weights(finished.result)
+
+
+def test_unreadable_images_are_listed_and_change_nothing(patterns, finished, tiny_backbone):
+    shutil.copytree(patterns.target, "target")
+    Path("target", "page.jpg").write_text("<html>")
+    result = adapt(patterns.source, "target", steps=100, **tiny_backbone())
+    assert [entry["file"] for entry in json.loads((result.run / "skipped.json").read_text())] == ["target/page.jpg"]
+    assert result.skipped == 1
+    assert weights(result) == weights(finished.result)
+
+
+def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_whole_one(patterns, finished, tiny_backbone):
+    run = Path(shutil.copytree(finished.run, "run"))
+    files = {file.name: file.read_bytes() for file in run.iterdir()}
+    with pytest.raises(InputError, match="--overwrite"):
+        train(patterns.source, out=run, **tiny_backbone())
+    with pytest.raises(InputError, match="Unknown backbone"):
+        train(patterns.source, out=run, overwrite=True, backbone="nonesuch")
+    assert {file.name: file.read_bytes() for file in run.iterdir()} == files
+    train(patterns.source, out=run, overwrite=True, steps=5, **tiny_backbone())
+    assert not (run / "model.onnx").exists()
+    assert not (run / "source-only.safetensors").exists()
+
+
+def test_someone_elses_folder_is_never_used_as_a_run(patterns):
+    with pytest.raises(InputError, match="not a run folder"):
+        train(patterns.source, out=patterns.target, overwrite=True)
+
+
+def test_a_diverging_run_does_not_look_finished_nor_fall_back_to_the_one_before(patterns, tiny_backbone):
+    train(patterns.source, steps=5, **tiny_backbone())
+    with pytest.raises(RunError, match="diverged"):
+        train(patterns.source, config={"learning_rate": 1e6, "weight_decay": 1e3}, out="bad", **tiny_backbone())
+    assert not Path("bad", "run.json").exists()
+    with pytest.raises(InputError, match="bad did not finish"):
+        score(target=patterns.target)
+
+
+def test_flags_override_the_config_file_which_overrides_the_recipe(patterns, tiny_backbone):
+    Path("settings.toml").write_text("steps = 7\nbatch-size = 4\n", encoding="utf-8-sig")
+    result = train(patterns.source, config="settings.toml", steps=3, **tiny_backbone())
+    settings = json.loads((result.run / "run.json").read_text())["settings"]
+    assert (settings["steps"], settings["batch_size"], settings["epsilon"]) == (3, 4, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"step": 3}, "Did you mean steps"),
+        ({"steps": "3"}, "a whole number"),
+        ({"batch_size": 1}, "from 2 to"),
+        ({"epsilon": float("nan")}, "epsilon"),
+        ({"tune": "some"}, "'head'"),
+    ],
+)
+def test_bad_settings_are_refused(patterns, config, message):
+    with pytest.raises(InputError, match=message):
+        train(patterns.source, config=config)
+    assert not Path("runs").exists()

@@ -1,0 +1,66 @@
+import pytest
+import torch
+
+from uda.adapt import choice, train
+from uda.adapt.augment import jitter
+from uda.adapt.domain import Domain
+from uda.models import backbones
+
+
+def domain(values, labels):
+    return Domain(values, torch.arange(len(values)), labels, classes=["a", "b"])
+
+
+def test_near_duplicates_stay_on_one_side_of_a_split():
+    torch.manual_seed(0)
+    scenes = torch.arange(300) % 60
+    frames = torch.randn(60, 128)[scenes] + 0.03 * torch.randn(300, 128)
+    folds = choice.folds(frames)
+    assert all(len(folds[scenes == scene].unique()) == 1 for scene in range(60))
+    assert folds.bincount().tolist() == [60] * 5
+    # The labels are random, so only a leak between frames could beat chance.
+    assert choice.probe_accuracy(domain(frames, torch.randint(2, (60,))[scenes])) < 0.7
+
+
+def test_the_probe_finds_classes_that_are_there():
+    torch.manual_seed(0)
+    labels = torch.arange(100) % 2
+    assert choice.probe_accuracy(domain(torch.randn(2, 32)[labels] + torch.randn(100, 32), labels)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("side", "frozen", "small", "chosen"),
+    [
+        (300, 0.9, 1.0, "test_vit"),
+        (300, 0.5, 0.9, "small-cnn"),
+        (32, 0.9, 0.98, "small-cnn"),
+        (32, 0.9, 0.92, "test_vit"),
+        (32, None, 1.0, "test_vit"),
+    ],
+)
+def test_the_small_network_is_chosen_only_when_it_is_clearly_better(patterns, monkeypatch, side, frozen, small, chosen):
+    build = backbones._timm_model
+    monkeypatch.setattr(backbones, "_timm_model", lambda name, size, *_: build(name, size, False, None))
+    monkeypatch.setattr(choice, "DEFAULT_BACKBONE", "test_vit")
+    monkeypatch.setattr(choice, "default_image_size", lambda name: 32)
+    monkeypatch.setattr(choice, "dimensions", lambda data: (side, side))
+    monkeypatch.setattr(choice, "probe_accuracy", lambda source: frozen)
+    monkeypatch.setattr(choice, "_trial_accuracy", lambda *arguments: small)
+    assert train(patterns.source, steps=2).choice.startswith(chosen)
+
+
+def test_the_small_networks_trial_is_scored_on_held_out_images(patterns, monkeypatch):
+    monkeypatch.setattr(choice, "DEFAULT_BACKBONE", "small-cnn")
+    monkeypatch.setattr(choice, "probe_accuracy", lambda source: 0.4)
+    monkeypatch.setattr(choice, "_TRIAL_STEPS", 40)
+    monkeypatch.setattr(choice, "_FOLDS", 2)
+    assert "trial got 100% of held-out" in train(patterns.source, steps=2).choice
+
+
+def test_default_augmentation_never_mirrors():
+    torch.manual_seed(0)
+    images = torch.full((200, 3, 32, 32), 0.1)
+    images[..., 8:24, 4:12] = 0.9
+    varied = jitter(images)
+    assert (varied[..., :16].mean(dim=(1, 2, 3)) > varied[..., 16:].mean(dim=(1, 2, 3))).all()
+    assert varied.std(dim=0).max() > 0.1

@@ -1,0 +1,64 @@
+"""The guard, on embeddings whose classes are known."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+from uda.adapt.domain import Domain
+from uda.adapt.guard import fit
+from uda.adapt.loop import Trainer
+from uda.adapt.methods import Method, find_methods
+from uda.adapt.recipes import DEFAULT
+from uda.models.heads import BottleneckHead
+from uda.models.network import Tail
+
+CLASSES, WIDTH = 8, 256
+
+
+def outcome(target_labels, methods, *, push=0.9, unrelated=False, **settings):
+    """The outcome, and the true accuracy of what ships."""
+    torch.manual_seed(0)
+    means = torch.randn(CLASSES, WIDTH) + 2 * torch.randn(WIDTH)
+    labels = torch.arange(400) % CLASSES
+    source = Domain(means[labels] + 2 * torch.randn(400, WIDTH), torch.arange(400), labels, classes=list("abcdefgh"))
+    values = push * (means[0] - means.mean(0)) + 2 * torch.randn(len(target_labels), WIDTH)
+    values += 0 if unrelated else means[target_labels]
+    target = Domain(values, torch.arange(len(values)), labels[:0])
+    model = Tail([], BottleneckHead(WIDTH, CLASSES))
+    result = fit(model, replace(DEFAULT, **settings), methods, source, target, Trainer(torch.device("cpu")))
+    return result, float((model(values).argmax(1) == target_labels).float().mean())
+
+
+EVEN, PARTIAL = torch.arange(400) % CLASSES, torch.arange(300) % 2 + 3
+
+
+@pytest.mark.parametrize("method", ["auto", "srda-g", "srda-f", "srda-v", "daln"])
+def test_every_method_gains_under_a_shift_and_is_told_so(method):
+    result, after = outcome(EVEN, find_methods(method), method=method)
+    assert outcome(EVEN, [])[1] + 0.1 < after > 0.97
+    assert (result.shipped, result.verdict) == (method, "improved")
+    assert result.figures.estimated_accuracy.value > result.source_only_figures.estimated_accuracy.value + 0.1
+
+
+def test_daln_gains_on_a_target_that_lacks_most_classes():
+    assert outcome(PARTIAL, [])[1] + 0.1 < outcome(PARTIAL, find_methods("daln"))[1] > 0.97
+
+
+class Ruinous(Method):
+    def loss(self, step):
+        return 20 * functional.cross_entropy(step.target.logits, torch.zeros_like(step.labels))
+
+
+def test_the_source_only_model_is_kept_when_a_method_does_harm():
+    result, accuracy = outcome(EVEN, [Ruinous], push=0.3)
+    assert (result.shipped, result.verdict) == ("source-only", "unchanged")
+    assert accuracy == outcome(EVEN, [], push=0.3)[1] > 0.9
+    assert outcome(EVEN, [Ruinous], push=0.3, guard=False)[0].figures.collapsed
+
+
+def test_unrelated_images_are_not_adapted_to():
+    result, _ = outcome(EVEN, find_methods("auto"), push=0, unrelated=True)
+    assert (result.shipped, result.verdict) == ("source-only", "unclear")
+    assert result.figures.estimated_accuracy.high < 0.5

@@ -1,0 +1,126 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import datasets
+import numpy as np
+import onnx
+import pytest
+from PIL import ExifTags, Image
+
+from uda.adapt import evaluate, predict
+from uda.images import InputError
+from uda.infer import Predictor
+from uda.infer.evaluation import wilson_interval
+
+
+@pytest.fixture(scope="module")
+def predictor(finished):
+    return Predictor(finished.onnx)
+
+
+def answers(predictions):
+    return [(p.label, p.confidence, p.lsd, p.error) for p in predictions]
+
+
+def test_every_kind_of_input_gives_the_same_predictions(predictor, patterns):
+    files = sorted(patterns.target.iterdir())
+    Path("list.csv").write_text("file\n" + "\n".join(map(str, files)))
+    table = datasets.Dataset.from_dict({"image": [{"bytes": file.read_bytes(), "path": None} for file in files]})
+    table = table.cast_column("image", datasets.Image())
+    table.to_parquet("table.parquet")
+    table.save_to_disk("saved")
+    opened = [Image.open(file) for file in files]
+    arrays = [np.asarray(image) for image in opened]
+    expected = answers(predictor.predict(patterns.target))
+    assert len(set(expected)) > 40
+    for kind in ("list.csv", "table.parquet", "saved", table, files, opened, arrays, np.stack(arrays)):
+        assert answers(predictor.predict(kind)) == expected
+    assert answers(predictor.predict(opened[5]) + predictor.predict(arrays[5])) == [expected[5]] * 2
+
+
+def test_each_lossless_form_gets_the_prediction_of_the_clean_one(predictor, patterns):
+    pixels = np.array(Image.open(patterns.source / "rings" / "rings-00.png").convert("L"))
+    pixels[:6] = 255
+    clean = Image.fromarray(pixels)
+    Path("forms").mkdir()
+    clean.convert("RGB").save("clean.png")
+    for suffix in ("png", "bmp", "tiff", "ppm", "gif"):
+        clean.save(f"forms/grey.{suffix}")
+    clean.save("forms/lossless.webp", lossless=True)
+    clean.save("forms/misnamed.JPEG", format="PNG")
+    clean.convert("CMYK").save("forms/cmyk.tiff")
+    Image.fromarray(pixels.astype(np.uint16) * 257).save("forms/sixteen.png")
+    Image.fromarray(pixels.astype(np.float32) / 255).save("forms/float.tiff")
+    hidden = np.dstack([pixels, np.full_like(pixels, 255)])
+    hidden[:6] = 0
+    Image.fromarray(hidden).save("forms/alpha.png")
+    Image.fromarray(hidden).convert("RGBA").save("forms/rgba.png")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    clean.transpose(Image.Transpose.ROTATE_90).save("forms/turned.png", exif=exif)
+    assert answers(predictor.predict("forms")) == answers(predictor.predict("clean.png")) * 13
+
+
+def test_doubtful_images_are_left_unlabelled(finished, predictor, patterns):
+    threshold = float(np.median([p.confidence for p in predictor.predict(patterns.target)])) + 1e-9
+    predict(patterns.target, finished.onnx, "out.csv", min_confidence=threshold)
+    assert sum(not row["label"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())) == 23
+
+
+def test_an_input_is_not_replaced_by_the_output(finished, patterns):
+    Path("list.csv").write_text(manifest := f"file\n{next(patterns.target.iterdir())}\n")
+    with pytest.raises(InputError, match="one of the inputs"):
+        predict("list.csv", finished.onnx, "list.csv")
+    assert Path("list.csv").read_text() == manifest
+
+
+def test_evaluation_matches_classes_by_name(finished, predictor, patterns):
+    shutil.copytree(patterns.labelled / "rings", "some/rings")
+    Path("some/down").mkdir()
+    for file in sorted((patterns.labelled / "across").iterdir())[:5]:
+        shutil.copy(file, "some/down")
+    right = {name: sum(p.label == name for p in predictor.predict(f"some/{name}")) for name in ("rings", "down")}
+    result = evaluate("some", finished.onnx)
+    assert right["rings"] > 12 > 2 > right["down"]
+    assert (result.count, result.accuracy) == (20, sum(right.values()) / 20)
+    assert result.mean_class_accuracy == pytest.approx((right["rings"] / 15 + right["down"] / 5) / 2)
+
+
+def test_the_interval_is_wilsons():
+    from scipy.stats import binomtest
+
+    assert wilson_interval(81, 100) == pytest.approx(binomtest(81, 100).proportion_ci(method="wilson"), abs=1e-4)
+
+
+def test_a_newer_format_is_refused(finished):
+    model = onnx.load(finished.onnx)
+    [entry] = [entry for entry in model.metadata_props if entry.key == "uda"]
+    entry.value = json.dumps(json.loads(entry.value) | {"format": 2})
+    onnx.save(model, "newer.onnx")
+    with pytest.raises(InputError, match="newer uda"):
+        Predictor("newer.onnx")
+
+
+def test_someone_elses_onnx_file_is_refused(finished):
+    model = onnx.load(finished.onnx)
+    model.ClearField("metadata_props")
+    onnx.save(model, "other.onnx")
+    with pytest.raises(InputError, match="not one that `uda export` wrote"):
+        Predictor("other.onnx")
+
+
+def test_a_file_that_a_model_points_to_is_not_read(finished):
+    onnx.save(onnx.load(finished.onnx), "split.onnx", save_as_external_data=True, location="weights.bin")
+    assert Path("weights.bin").exists()
+    with pytest.raises(InputError, match="self-contained"):
+        Predictor("split.onnx")
+
+
+def test_cuda_is_used_when_asked_for_or_else_it_is_an_error(finished):
+    if Predictor(finished.onnx).provider == "CUDAExecutionProvider":
+        assert Predictor(finished.onnx, device="cuda").provider == "CUDAExecutionProvider"
+    else:
+        with pytest.raises(InputError, match="cannot use CUDA"):
+            Predictor(finished.onnx, device="cuda")
