@@ -10,8 +10,6 @@ class Window(nn.Module):
     def __init__(self, side: int) -> None:
         super().__init__()
         self.side = side
-        # A frozen prefix's cached outputs are keyed by its tensors, and they depend on the side.
-        self.register_buffer("stored_side", torch.tensor(side))
 
     def forward(self, images: Tensor) -> Tensor:
         count, spare = images.shape[0], images.shape[-1] - self.side
