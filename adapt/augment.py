@@ -44,17 +44,4 @@ def jitter(images: Tensor) -> Tensor:
     return (images * _uniform(images, -0.3, 0.3).exp() * _uniform(images, 0.9, 1.1, channels=3)).clamp(0, 1)
 
 
-def crop_and_flip(images: Tensor) -> Tensor:
-    """The ImageNet protocol: a random window seven eighths as wide as the image, mirrored half the time."""
-    count, window = len(images), 7 / 8
-    mirror = _uniform(images, -1, 1).sign().view(count)
-    scale = torch.diag_embed(window * torch.stack([mirror, torch.ones_like(mirror)], dim=1))
-    move = _uniform(images, window - 1, 1 - window, channels=2).view(count, 2, 1)
-    return _warp(images, torch.cat([scale, move], dim=2))
-
-
-AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda images: images,
-    "jitter": jitter,
-    "crop-flip": crop_and_flip,
-}
+AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {"none": lambda images: images, "jitter": jitter}

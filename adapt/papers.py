@@ -22,7 +22,6 @@ SRDA_DIGITS = Recipe(
     weight_decay=5e-4,
     schedule="constant",
     label_smoothing=0.0,
-    method_weight=1.0,
     ramp_start=0.0,
     ramp_end=0.0,
     epsilon=0.5,

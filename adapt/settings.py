@@ -34,7 +34,6 @@ _RANGES = {
     "label_smoothing": (0, 0.9),
     "ramp_start": (0, 1),
     "ramp_end": (0, 1),
-    "method_weight": (0, 1e3),
     "class_balance": (0, 1e3),
     "discriminator_width": (1, 8192),
     "crop_fraction": (0.25, 1),
@@ -60,7 +59,7 @@ class Recipe:
     batch_size: int = 64
     balance_source: bool = True
     joint_batches: bool = True
-    augment: Literal["none", "jitter", "crop-flip"] = "jitter"
+    augment: Literal["none", "jitter"] = "jitter"
 
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: float = 1.5e-3
@@ -69,7 +68,6 @@ class Recipe:
     schedule: Literal["cosine", "trapezoid", "inverse", "constant"] = "cosine"
     label_smoothing: float = 0.1
 
-    method_weight: float = 1.0
     ramp_start: float = 0.1
     ramp_end: float = 0.5
     epsilon: float = 0.5

@@ -45,9 +45,7 @@ class Backbone(nn.Module):
         self.is_transformer = f"{type(model).__module__}.{type(model).__name__}" == (
             "timm.models.vision_transformer.VisionTransformer"
         )
-        first, *rest = (
-            transformer_stages(model, mean_patch=True) if self.is_transformer else chained_stages(model, example)
-        )
+        first, *rest = transformer_stages(model) if self.is_transformer else chained_stages(model, example)
         # A plain list: the stages share the model's weights, which are saved once, under the model's own keys.
         self.stages: list[nn.Module] = [nn.Sequential(normalise, first), *rest]
         with torch.no_grad():

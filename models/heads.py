@@ -55,7 +55,7 @@ class BottleneckHead(Head):
 
         Training from there carries over to a new domain better than training from random weights.
         """
-        values = functional.normalize(source)
+        values = functional.normalize(source.to(self.centre))
         self.centre.copy_(values.mean(dim=0))
         self.scale.copy_((values - self.centre).square().mean().sqrt().clamp_min(1e-6))
         templates = self._across_centre(templates.to(self.centre))
