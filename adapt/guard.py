@@ -124,4 +124,5 @@ def _teacher(first: _View, look: Callable[[], _View]) -> MethodFactory:
 
 
 def _statistics(model: Tail, source: Domain, device: torch.device) -> ClassStatistics:
-    return ClassStatistics.of(source.embeddings(model, device).numpy(), source.labels.numpy())
+    embeddings = source.embeddings(model, device).numpy()
+    return ClassStatistics.of(embeddings, source.labels.numpy(), specialised=source.holds_images)

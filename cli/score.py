@@ -45,6 +45,8 @@ def score(
         )
     terminal.table(["Model", "LSD", "LSD-F", "LSD-V", "Estimated accuracy"], rows)
     for one in scores:
+        if not one.related:
+            terminal.note(f"To {one.model}, these images do not look like any of its classes.", "bold red")
         if one.collapsed:
             name, share = max(one.class_shares.items(), key=lambda entry: entry[1])
             terminal.note(

@@ -60,7 +60,9 @@ class Judge:
 
     def collapsed(self, predictions: Indices) -> bool:
         """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""
-        return _classes_in_use(predictions) < 0.55 * _classes_in_use(self._labels)
+        used = _classes_in_use(predictions)
+        # A backbone that has collapsed takes the reference labels with it, and leaves the images looking unrelated.
+        return used < 0.55 * _classes_in_use(self._labels) or (used < 1.2 and not self.related)
 
     def gain(self, before: Indices, after: Indices) -> float:
         return float((self._chances[self._rows, after] - self._chances[self._rows, before]).mean())

@@ -8,9 +8,6 @@ import numpy as np
 from .reference import Reference
 from .statistics import ClassStatistics
 
-# A source image's cosine to its own class is higher than this only in a backbone that was trained on these classes.
-_SPECIALISED = 0.9
-
 
 def relatedness(source: ClassStatistics, found: Reference, plain: float, centred: float) -> float:
     """From 0 to 1, given the images' mean cosine to their reference classes, before and after centring them.
@@ -21,7 +18,7 @@ def relatedness(source: ClassStatistics, found: Reference, plain: float, centred
     means = (source.means - source.means.mean(axis=0)) @ found.white
     scatter = found.white.T @ source.covariance @ found.white
     between, within = float(np.square(means).sum(axis=1).mean()), max(float(np.trace(scatter)), 1e-12)
-    own = math.sqrt(between / (between + within))
+    own = math.sqrt(between / (between + within))  # a source image's cosine to its own class
     # What the best of the classes would get from variation that has nothing to do with class.
     along = float(((found.directions @ scatter) * found.directions).sum(axis=1).mean())
     chance = min(_best_of(len(means)) * math.sqrt(max(0.0, along) / within), 0.8 * own)
@@ -29,7 +26,7 @@ def relatedness(source: ClassStatistics, found: Reference, plain: float, centred
     def ramp(cosine: float, start: float, end: float) -> float:
         return float(np.interp((cosine - chance) / max(own - chance, 1e-6), (start, end), (0, 1)))
 
-    if own > _SPECIALISED:  # such a backbone maps any image to somewhere near a class
+    if source.specialised:  # such a backbone maps any image to somewhere near a class
         return max(ramp(centred, 0.25, 0.4), ramp(plain, 0.7, 0.85))
     # More classes offer a better match by luck, and so do fewer images.
     signal = centred / _best_of(len(means)) - 1 / math.sqrt(len(found.white) * len(found.points))

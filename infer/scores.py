@@ -33,6 +33,8 @@ class Score:
     lsd_virtual_adversarial: float | None
     """These two need gradients, so an exported file does not have them."""
     collapsed: bool
+    related: bool
+    """Whether the images seem to show the model's classes at all."""
     estimated_accuracy: Estimate
     count: int
     class_shares: dict[str, float]
@@ -69,6 +71,7 @@ def score_records(model: str, records: Iterable[Record], classes: list[str], sta
         None if np.isnan(fast) else fast,
         None if np.isnan(virtual) else virtual,
         judge.collapsed(predictions),
+        judge.related,
         judge.estimate(predictions),
         count,
         dict(zip(classes, (counts / count).tolist(), strict=True)),

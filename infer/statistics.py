@@ -40,13 +40,15 @@ class ClassStatistics:
 
     means: Floats
     covariance: Floats
+    specialised: bool = False
+    """Whether the whole backbone was trained on these classes."""
 
     @classmethod
-    def of(cls, embeddings: Floats, labels: Indices) -> "ClassStatistics":
+    def of(cls, embeddings: Floats, labels: Indices, *, specialised: bool = False) -> "ClassStatistics":
         values, counts = unit(embeddings), np.bincount(labels).astype(np.float32)
         means = class_sums(values, labels, len(counts)) / counts[:, None]
         residuals = values - means[labels]
-        return cls(means, residuals.T @ residuals / len(labels))
+        return cls(means, residuals.T @ residuals / len(labels), specialised)
 
     def templates(self) -> Floats:
         """A row for each class. A centred embedding belongs to the class whose row gives the largest product."""
@@ -56,7 +58,8 @@ class ClassStatistics:
     def to_bytes(self) -> bytes:
         # The covariance is symmetric, and at a width of 2,048 its other half would be 8 MB.
         triangle = self.covariance[np.triu_indices(len(self.covariance))]
-        return safetensors.numpy.save({"means": np.ascontiguousarray(self.means), "covariance": triangle})
+        means, specialised = np.ascontiguousarray(self.means), np.array([self.specialised])
+        return safetensors.numpy.save({"means": means, "covariance": triangle, "specialised": specialised})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ClassStatistics":
@@ -68,4 +71,4 @@ class ClassStatistics:
         rows, columns = np.triu_indices(width)
         covariance = np.zeros((width, width), np.float32)
         covariance[rows, columns] = covariance[columns, rows] = stored["covariance"]
-        return cls(stored["means"], covariance)
+        return cls(stored["means"], covariance, bool(stored["specialised"].all()))
