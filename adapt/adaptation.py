@@ -102,12 +102,12 @@ def _run(
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
     out = Path(location) if (location := options.get("out")) else None
-    resume = options.get("resume", False)
+    resume, reporter = options.get("resume", False), options.get("reporter", SILENT)
     interrupted = unfinished_job(out) if resume else None
     if source is not None:
         job = _new_job(source, target, method, options)
     elif interrupted:
-        job = _stored_job(interrupted[1])
+        job = _stored_job(interrupted[1], method, options)
     else:
         raise InputError(
             "There is no interrupted run to resume. Name one with --out, or give the whole command again."
@@ -122,14 +122,13 @@ def _run(
                 "Resume it with its own arguments or with none, or leave out --resume."
             )
     elif resume and (finished := _finished(out, job)):
+        reporter.note(f"The run {finished.folder} had already finished, so its images were not read again.")
         return Result.of(finished)
 
-    from .engine import execute
+    with claim(out, job.describe(), resume=bool(interrupted), overwrite=options.get("overwrite", False)) as workspace:
+        from .engine import execute  # takes seconds, in which an interrupted run must already be the latest
 
-    # A run that was killed before it recorded its job has nothing to resume, and nothing to protect.
-    overwrite = options.get("overwrite", False) or (resume and out is not None and not (out / RECORD).exists())
-    with claim(out, job.describe(), resume=bool(interrupted), overwrite=overwrite) as workspace:
-        execute(job, workspace, options.get("device", "auto"), options.get("reporter", SILENT), started)
+        execute(job, workspace, options.get("device", "auto"), reporter, started)
     return Result.of(open_run(workspace.folder))
 
 
@@ -139,8 +138,7 @@ def _new_job(
     method: "str | MethodFactory | None",
     options: Options,
 ) -> Job:
-    config = options.get("config") or {}
-    settings = dict(config) if isinstance(config, Mapping) else read_config(Path(config))
+    settings = _configured(options)
     settings |= {name: value for name, value in options.items() if name in _SETTINGS and value is not None}
     if method is not None:
         settings["method"] = method if isinstance(method, str) else getattr(method, "__name__", "own")
@@ -161,14 +159,19 @@ def _new_job(
     return job
 
 
-def _stored_job(stored: Mapping[str, Any]) -> Job:
-    options = Options(
-        recipe=stored["recipe"],
-        config=stored["settings"],
-        backbone_weights=stored["backbone_weights"],
-        options=ReadOptions(**stored["options"]),
-    )
-    return _new_job(stored["source"], stored["target"] or None, None, options)
+def _stored_job(stored: Mapping[str, Any], method: "str | MethodFactory | None", given: Options) -> Job:
+    """The interrupted job, with whatever was given again laid over it, so that a difference is noticed."""
+    options = given.copy()
+    options["recipe"] = given.get("recipe") or stored["recipe"]
+    options["config"] = stored["settings"] | _configured(given)
+    options["backbone_weights"] = given.get("backbone_weights") or stored["backbone_weights"]
+    options["options"] = ReadOptions(**stored["options"])
+    return _new_job(stored["source"], stored["target"] or None, method, options)
+
+
+def _configured(options: Options) -> dict[str, Any]:
+    config = options.get("config") or {}
+    return dict(config) if isinstance(config, Mapping) else read_config(Path(config))
 
 
 def _finished(out: Path | None, job: Job) -> Run | None:

@@ -103,7 +103,7 @@ class Cache:
         with self._lock:
             try:
                 yield
-            except sqlite3.OperationalError:  # full, read-only or busy: go on without this entry
+            except (sqlite3.OperationalError, sqlite3.DataError, OverflowError):  # full, busy or too large: do without
                 pass
             except sqlite3.DatabaseError:  # damaged as a whole: the next job starts a new one
                 self._close()

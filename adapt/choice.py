@@ -30,6 +30,7 @@ POOR_ACCURACY = 0.7
 # Pretrained features carry over to a new domain better, so the small network must do more than draw level.
 ERROR_RATIO = 0.6
 _PROBE_IMAGES, _TRIAL_IMAGES, _TRIAL_STEPS, _FOLDS = 500, 4000, 300, 5
+_CLASSES = 100  # keeps the comparison small, however many there are
 _TWINS = 0.99
 
 
@@ -51,6 +52,8 @@ def choose(
     network = build(recipe)
     if asked.backbone != "auto" or asked.tune != "auto" or asked.image_size or job.backbone_weights:
         return recipe, network, f"{_describe(recipe)}."
+
+    source = source.with_at_most(_CLASSES)
 
     def embed(network: Network, most: int) -> Domain:
         images = source.sample(most)

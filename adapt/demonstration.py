@@ -31,7 +31,7 @@ class Demo:
 
 
 def demo(out: Location = "uda-demo", *, reporter: Reporter = SILENT) -> Demo:
-    """Adapt from fonts to handwriting, then score, export and predict, all within the folder `out`."""
+    """Adapt from fonts to handwriting, then score, export and predict, in `out`. Its run becomes the latest."""
     folder = Path(out)
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use for something else. Give --out a new or an empty folder.")

@@ -1,6 +1,7 @@
 """A domain as training sees it: the frozen pass's output for every image, in an order that depends on content alone."""
 
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..images import check_readable, class_names
+from ..images import RunError, check_readable, class_names
 from ..infer.pipeline import Record
 from ..models.network import Tail, to_unit_range
 from .cache import cache_folder
@@ -80,15 +81,18 @@ def as_inputs(outputs: Tensor) -> Tensor:
     return to_unit_range(outputs) if outputs.dtype == torch.uint8 else outputs.float()
 
 
-def collect(records: Iterable[Record], what: str) -> Domain:
+def collect(records: Iterable[Record], what: str, expected: int | None = None) -> Domain:
     """Gather the frozen pass's outputs in a nameless file, so that they need not fit in memory or be cleaned up."""
-    digests, labels, skipped = [], [], []
+    digests: list[bytes] = []
+    labels, skipped = [], []
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
         for record in records:
             if record.error is not None:
                 skipped.append((record.name, record.error))
                 continue
             output = record.outputs[0]
+            if not digests and expected:
+                _check_room(expected * output.nbytes, what)
             file.write(output.tobytes())
             digests.append(record.digest)
             if record.label is not None:
@@ -101,3 +105,11 @@ def collect(records: Iterable[Record], what: str) -> Domain:
     rows = sorted(range(len(digests)), key=lambda row: (digests[row], labels[row : row + 1]))
     ordered = torch.tensor([index[labels[row]] for row in rows] if labels else [], dtype=torch.long)
     return Domain(store, torch.tensor(rows), ordered, digests, classes, skipped)
+
+
+def _check_room(needed: int, what: str) -> None:
+    if needed > (free := shutil.disk_usage(cache_folder()).free):
+        raise RunError(
+            f"Training on {what} needs {needed / 1e9:.1f} GB in {cache_folder()}, and {free / 1e9:.1f} GB are free. "
+            "Set UDA_CACHE to a folder on a larger disk, or use --tune head or a smaller --image-size."
+        )

@@ -19,7 +19,7 @@ from ..models.small import SMALL_NETWORKS
 from .choice import choose
 from .devices import pick_device
 from .domain import Domain, collect
-from .frozen import FrozenPass
+from .frozen import FrozenPass, weights_digest
 from .guard import fit
 from .job import Job
 from .loop import Trainer
@@ -69,7 +69,7 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
     def read(surveyed: Survey, what: str, most: int | None = None) -> Domain:
         images = surveyed.sample(most)
         records = frozen(images, vary_background=surveyed is found)
-        domain = collect(reporter.track(records, f"Reading {what}", images.count), what)
+        domain = collect(reporter.track(records, f"Reading {what}", images.count), what, images.count)
         return replace(domain, skipped=surveyed.skipped + domain.skipped)
 
     # The guard works on a sample of a large target, so the rest need not go through the backbone.
@@ -82,7 +82,7 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
 
     domains = {"source": source} | ({"target": target} if target else {})
     fingerprints = {role: domain.fingerprint for role, domain in domains.items()}
-    trainer = Trainer(device, reporter, workspace.checkpoints(fingerprints))
+    trainer = Trainer(device, reporter, workspace.checkpoints(repr((fingerprints, recipe, weights_digest(network)))))
     outcome = fit(network.tail(), recipe, methods, source, target, trainer)
     skipped = [{"file": name, "cause": cause} for domain in domains.values() for name, cause in domain.skipped]
 

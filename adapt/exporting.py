@@ -16,7 +16,7 @@ from ..infer.atomic import atomic_path
 from ..infer.metadata import OUTPUTS
 from ..infer.pipeline import load
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import EXPORTED, Location, Run, open_run
+from ..infer.runs import EXPORTED, Location, Run, is_latest, is_model_file, open_run
 from ..infer.session import Session
 from ..models.network import Prefix
 from .conversion import to_onnx
@@ -51,13 +51,13 @@ class Served(nn.Module):
 
 def export(model: Location | None = None, out: Location | None = None, *, reporter: Reporter = SILENT) -> Exported:
     """Export the run `model`, by default the latest, to `out`, by default `model.onnx` in its folder."""
-    if model is not None and Path(model).is_file():
+    if is_model_file(model):
         raise InputError(f"{model} is a file, and export takes a run folder.")
     run = open_run(model)
     path = run.folder / EXPORTED if out is None else Path(out)
     if path.is_dir() or path.suffix.lower() != ".onnx":
         raise InputError(f"Cannot export to {path}. Give --out the name of a file that ends in .onnx.")
-    if model is None:
+    if is_latest(model):
         reporter.note(f"Model: {run.folder} (the latest run)")
     with reporter.task("Converting to ONNX"):
         trained = Trained.load(run.folder)

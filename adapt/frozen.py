@@ -73,10 +73,7 @@ class FrozenPass:
         network = self._network
         shape = (network.architecture.backbone, network.architecture.crop_fraction, network.frozen)
         settings = (DECODER_VERSION, self._resize, shape, self.precision)
-        digest = hashlib.sha256(repr(settings).encode())
-        for weight in self._prefix.state_dict().values():
-            digest.update(weight.cpu().contiguous().numpy())
-        return digest.digest()[:16]
+        return weights_digest(self._prefix, repr(settings))
 
     def _compute(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
         with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
@@ -114,6 +111,13 @@ class FrozenPass:
         pattern = probe_images(self._resize.size, 1)
         ours, theirs = Session(quantised, "cpu")(pattern)[0].ravel(), self._in_torch(pattern)[0].ravel()
         return quantised if ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs) else exact
+
+
+def weights_digest(module: torch.nn.Module, settings: str = "") -> bytes:
+    digest = hashlib.sha256(settings.encode())
+    for weight in module.state_dict().values():
+        digest.update(weight.cpu().contiguous().numpy())
+    return digest.digest()[:16]
 
 
 def probe_images(size: int, count: int) -> NDArray[np.uint8]:

@@ -9,7 +9,7 @@ from ..images import ImageSet, Input, InputError, ReadOptions, open_images
 from ..infer.evaluation import Evaluation, evaluate_records
 from ..infer.predictor import Predictor, Written
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import EXPORTED, Location, default_target, open_run
+from ..infer.runs import EXPORTED, Location, default_target, is_latest, is_model_file, open_run
 from ..infer.scores import Score, ranked, score_records
 
 Inputs: TypeAlias = Input | Sequence[Input]
@@ -86,17 +86,18 @@ def _score(path: Path, images: ImageSet, device: str, reporter: Reporter) -> Sco
 
 
 def _find(model: Location | None, reporter: Reporter) -> Path:
-    if model is not None and Path(model).is_file():
+    if model is not None and is_model_file(model):
         return Path(model)
     folder = open_run(model).folder
-    if model is None:
+    if is_latest(model):
         reporter.note(f"Model: {folder} (the latest run)")
     return folder
 
 
 def _unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions | None, reporter: Reporter) -> ImageSet:
     if inputs is None:
-        inputs, options = default_target(models)
+        inputs, stored = default_target(models)
+        options = stored if options in (None, ReadOptions()) else options
         reporter.note(f"Images: {', '.join(inputs)} (the run's target)")
     return open_images(inputs, labels=False, options=options or ReadOptions())
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..images import ImageSet, Sample, UnreadableImage, check_readable, ordered_map
 from ..infer.pipeline import content_digest
@@ -19,6 +19,11 @@ class Survey:
 
     def __len__(self) -> int:
         return sum(map(len, self.members.values()))
+
+    def with_at_most(self, classes: int) -> "Survey":
+        """Only the largest classes."""
+        names = sorted(self.members, key=lambda name: (-len(self.members[name]), name))[:classes]
+        return replace(self, members={name: self.members[name] for name in names})
 
     def digests(self) -> set[bytes]:
         return {digest for entries in self.members.values() for digest, _ in entries}
@@ -62,7 +67,7 @@ def summary(
     )
     if target and target_survey:
         found = len(target_survey) + len(target_survey.skipped) - len(target.skipped)
-        used = f", of which a fair sample of {len(target):,} is used" if len(target) < found else ""
+        used = f", of which a fair sample of {len(target):,} was decoded and is used" if len(target) < found else ""
         shared = len(source_survey.digests() & target_survey.digests())
         yield f"Target: {found:,} images{used}; {shared or 'none'} also in the source{_skipped(target)}"
 

@@ -1,5 +1,6 @@
 """A run folder while it is being made: claiming it, resuming it, and finishing or withdrawing it."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -14,15 +15,25 @@ from filelock import FileLock, Timeout
 
 from ..images import InputError
 from ..infer.atomic import atomic_path
-from ..infer.runs import EXPORTED, LATEST, RECORD, RUNS, SOURCE_ONLY_WEIGHTS, UNFINISHED, latest_folder, nearby
+from ..infer.runs import (
+    EXPORTED,
+    LATEST,
+    RECORD,
+    RUNS,
+    SOURCE_ONLY_WEIGHTS,
+    UNFINISHED,
+    is_latest,
+    latest_folder,
+    nearby,
+)
 
 _JOB = "job.json"
+_LOCK = "lock"
 _RESULTS = "results"
 
 
 def write_json(path: Path, value: object) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1) + "\n")
+    _put(path, f"{json.dumps(value, indent=1)}\n".encode())
 
 
 def unfinished_job(out: Path | None) -> tuple[Path, dict[str, Any]] | None:
@@ -36,12 +47,15 @@ def unfinished_job(out: Path | None) -> tuple[Path, dict[str, Any]] | None:
 class Workspace:
     """All work happens under `unfinished/`, so a run that is being replaced stays whole until the new one is."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.scratch = folder, folder / UNFINISHED
+    def __init__(self, folder: Path, resumed: bool) -> None:
+        self.folder, self.scratch, self._resumed = folder, folder / UNFINISHED, resumed
 
-    def checkpoints(self, fingerprints: Mapping[str, str]) -> Path:
-        """Where to keep checkpoints. Those made from other images are not in it."""
-        folder = self.scratch / "-".join(["checkpoints", *(value[:16] for value in fingerprints.values())])
+    def checkpoints(self, identity: str) -> Path:
+        """Where to keep checkpoints. Only a resumed job with the same `identity` finds any there."""
+        folder = self.scratch / f"checkpoints-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+        for old in self.scratch.glob("checkpoints-*"):
+            if old != folder or not self._resumed:
+                shutil.rmtree(old)
         folder.mkdir(exist_ok=True)
         return folder
 
@@ -64,30 +78,29 @@ def claim(out: Path | None, job: Mapping[str, Any], *, resume: bool, overwrite: 
     if out and not resume:
         _check_free(out, overwrite)
     try:
-        workspace = Workspace(out or _new_folder())
+        workspace = Workspace(out or _new_folder(), resume)
         workspace.scratch.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot create the run folder {out or RUNS}: {error.strerror}. Choose one with --out."
         ) from error
-    lock = FileLock(workspace.scratch / "lock", timeout=0)
+    lock = FileLock(workspace.scratch / _LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout as error:
         raise InputError(f"Another process is working on the run {workspace.folder}. Wait, or stop it.") from error
-    previous = LATEST.read_bytes() if LATEST.is_file() else None
+    job_file = workspace.scratch / _JOB
+    earlier_job, earlier_latest = (file.read_bytes() if file.is_file() else None for file in (job_file, LATEST))
     try:
-        if not resume:
-            for old in workspace.scratch.glob("checkpoints*"):
-                shutil.rmtree(old)
-            write_json(workspace.scratch / _JOB, job)
+        write_json(job_file, job)
         _point_latest_at(os.fsencode(nearby(workspace.folder.absolute())) + b"\n")
         yield workspace
     except InputError:
-        if not resume:
+        _point_latest_at(earlier_latest)
+        _put(job_file, earlier_job)
+        if earlier_job is None:
             lock.release()
             shutil.rmtree(workspace.scratch)
-            _point_latest_at(previous)
             for path in created if out else [workspace.folder, *created]:
                 with suppress(OSError):
                     path.rmdir()
@@ -98,11 +111,17 @@ def claim(out: Path | None, job: Mapping[str, Any], *, resume: bool, overwrite: 
 
 
 def _check_free(out: Path, overwrite: bool) -> None:
-    if (out / RECORD).exists() or (out / UNFINISHED).exists():
+    scratch = out / UNFINISHED
+    if any(is_latest(path) for path in (out, *out.parents)) or out.absolute() == RUNS.absolute():
+        raise InputError(f"{LATEST} is the file that names the latest run. Give --out another folder.")
+    if (out / RECORD).exists() or (scratch / _JOB).exists():
         if not overwrite:
             state = "a finished run" if (out / RECORD).exists() else "an unfinished run, which --resume continues"
             raise InputError(f"{out} already holds {state}. Choose another --out, or replace it with --overwrite.")
-    elif out.is_file() or (out.is_dir() and any(out.iterdir())):
+        return
+    # A run that was killed before it had recorded its job leaves no more than these.
+    leftovers = {scratch, scratch / _LOCK, *scratch.glob(f".{_JOB}.*.tmp")}
+    if out.is_file() or any(path not in leftovers for path in out.rglob("*")):
         raise InputError(f"{out} exists and is not a run folder. Give --out a new or an empty folder.")
 
 
@@ -119,10 +138,14 @@ def _new_folder() -> Path:
 
 
 def _point_latest_at(content: bytes | None) -> None:
-    with suppress(PermissionError):  # a run with its own --out can be started from a read-only folder
-        if content is None:
-            LATEST.unlink(missing_ok=True)
-            return
+    if os.access(RUNS if RUNS.exists() else Path(), os.W_OK):  # with --out, the working folder may be read-only
         RUNS.mkdir(exist_ok=True)
-        with atomic_path(LATEST) as temporary:
+        _put(LATEST, content)
+
+
+def _put(path: Path, content: bytes | None) -> None:
+    if content is None:
+        path.unlink(missing_ok=True)
+    else:
+        with atomic_path(path) as temporary:
             temporary.write_bytes(content)

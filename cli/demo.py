@@ -36,5 +36,5 @@ def demo(
     )
     terminal.note(f"The images, the run, the ONNX file and predictions.csv are in {out}.")
     terminal.note("Now try your own images, with a folder for each class in synthetic/ and no labels in real/:")
-    for line in ("adapt --source synthetic/ --target real/", "score", "export", "predict --out labels.csv"):
+    for line in ("adapt --source synthetic/ --target real/", "score", "export", "predict --out predictions.csv"):
         terminal.note(f"  uda {line}", "bold")

@@ -46,7 +46,7 @@ def _root(
 ) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    resumable = context.invoked_subcommand in ("adapt", "train", "predict")
+    resumable = context.invoked_subcommand in ("adapt", "train")
 
     def interrupt(number: int, frame: object) -> NoReturn:
         advice = " To go on from here, repeat the command with --resume." if resumable else ""
@@ -71,7 +71,7 @@ def main() -> None:
             _fail(f"This needs the package '{error.name}', which is not installed.", 1)
         if isinstance(error, OSError):
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            advice = " Free some space (see `uda cache`), then repeat the command with --resume." if full else ""
+            advice = " Free some space (see `uda cache`), then try again; a run goes on with --resume." if full else ""
             _fail(f"{error}.{advice}", 1)
         raise
 

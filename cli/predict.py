@@ -28,7 +28,7 @@ def predict(
     \b
     Examples:
       uda predict
-      uda predict photos/ --model model.onnx --out labels.csv
+      uda predict photos/ --model model.onnx --out predictions.csv
     """
     from ..adapt import predict
     from .terminal import Terminal

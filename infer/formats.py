@@ -83,3 +83,11 @@ FORMATS: dict[str, Callable[[Path, Iterable[Prediction]], None]] = {
     ".jsonl": _write_jsonl,
     ".parquet": _write_parquet,
 }
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether a file names our columns near its start, or its end for Parquet. A user's own labels do not."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16) if path.suffix.lower() == ".parquet" else 0)
+        part = file.read(2**16)
+    return all(name.encode() in part for name in Prediction._fields)

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..images import ImageSet, Input, InputError, ReadOptions, Sample, UnreadableImage, open_images, prepare
+from ..images import ImageSet, Input, InputError, ReadOptions, RunError, Sample, UnreadableImage, open_images, prepare
 from .metadata import Metadata
 from .pipeline import Record, load, stream
 from .progress import SILENT, Reporter
-from .runs import EXPORTED, Location, open_run
+from .runs import EXPORTED, Location, is_model_file, open_run
 from .session import Session
 from .writers import Prediction, open_writer
 
@@ -37,7 +37,7 @@ class Predictor:
 
     def __init__(self, model: Location, *, device: str = "auto") -> None:
         self.path = Path(model)
-        if not self.path.is_file():
+        if not is_model_file(model):
             self.path = open_run(model).folder / EXPORTED
             if not self.path.is_file():
                 raise InputError(f"The run {model} has not been exported. Run `uda export --model {model}` first.")
@@ -46,7 +46,7 @@ class Predictor:
         content = self.path.read_bytes()
         try:
             self._session = Session(content, device)
-        except InputError:
+        except (InputError, RunError):
             raise
         except Exception as error:  # onnxruntime's errors share no base class
             raise InputError(

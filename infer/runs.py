@@ -44,6 +44,14 @@ def nearby(location: Location) -> str:
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else os.fspath(location)
 
 
+def is_latest(location: Location | None) -> bool:
+    return location is None or Path(location).absolute() == LATEST.absolute()
+
+
+def is_model_file(location: Location | None) -> bool:
+    return location is not None and Path(location).is_file() and not is_latest(location)
+
+
 def latest_folder() -> Path:
     if not LATEST.is_file():
         raise InputError(f"There is no run in ./{RUNS} yet. Start one with `uda adapt`, or name one with --model.")
@@ -61,6 +69,7 @@ def check_format(found: object, supported: int, what: Location) -> None:
 
 def open_run(folder: Location | None = None) -> Run:
     """The run in `folder`, or else the latest one. One that did not finish is an error."""
+    folder = None if is_latest(folder) else folder
     path = latest_folder() if folder is None else Path(folder)
     if (path / UNFINISHED).is_dir() and (folder is None or not (path / RECORD).is_file()):
         raise InputError(f"The run {path} did not finish. Continue it with --resume, or name another with --model.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import InputError
+from ..images import InputError, RunError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
 
@@ -26,6 +26,8 @@ class Session:
         kind, _, index = device.partition(":")
         if kind not in ("auto", "cpu", "cuda", "mps") or not (index or "0").isdecimal():
             raise InputError(f"Unknown device '{device}'. Choose from auto, cpu, cuda, cuda:N and mps.")
+        if kind == "mps" and sys.platform != "darwin":  # on a Mac it means the CPU, since onnxruntime has no MPS
+            raise InputError("There is no device 'mps' on this machine. Choose from auto, cpu and cuda.")
         providers: list[Any] = [_CPU]
         if kind in ("auto", "cuda") and _CUDA in onnxruntime.get_available_providers() and _has_cuda_driver():
             with redirect_stdout(sys.stderr):
@@ -38,7 +40,15 @@ class Session:
         with tempfile.TemporaryDirectory() as empty:
             # A graph may point at other files for its weights. They are looked for here, and so never found.
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", empty)
-            self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+            try:
+                self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+            except Exception as error:  # its errors share no base class
+                if providers == [_CPU]:
+                    raise
+                # If the CPU can load the model, the fault is the GPU's.
+                self._session = onnxruntime.InferenceSession(model, options, [_CPU], enable_fallback=False)
+                if kind == "cuda":
+                    raise RunError(f"onnxruntime could not start on the GPU: {error}") from error
         self.provider: str = self._session.get_providers()[0]
         if kind == "cuda" and not self.on_gpu:
             raise InputError("onnxruntime cannot use CUDA on this machine. Check the driver, or use --device cpu.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..images import InputError, RunError, printable
 from .atomic import atomic_path, remove_leftovers
-from .formats import CSV_HEADER, FORMATS, Prediction, csv_line, storable
+from .formats import CSV_HEADER, FORMATS, Prediction, csv_line, holds_predictions, storable
 from .journal import Journal
 
 __all__ = ["Prediction", "Writer", "open_writer"]
@@ -45,6 +45,10 @@ def open_writer(out: Path | None, *, job: str, resume: bool) -> AbstractContextM
         raise InputError(f"Cannot tell the format of {printable(str(out))}. End its name in {', '.join(FORMATS)}.")
     if out.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
         raise RunError("Writing Parquet needs the package 'pyarrow'. Install it with pip, or write .csv or .jsonl.")
+    if out.is_file() and out.stat().st_size and not holds_predictions(out):
+        raise InputError(
+            f"{printable(str(out))} holds something other than predictions. Remove it, or choose another --out."
+        )
     return _to_file(out, job, resume)
 
 

@@ -33,4 +33,4 @@ def test_the_wheel_is_whole_and_serves_without_torch(uda, finished, patterns):
     served, ours = run("serving/bin/uda", *arguments, check=True).stdout, uda(*arguments).stdout
     assert [row.split(",")[:2] for row in served.splitlines()] == [row.split(",")[:2] for row in ours.splitlines()]
     run("serving/bin/uda", "score", "--model", finished.onnx, "--target", patterns.target, check=True)
-    assert "needs the package 'torch'" in run("serving/bin/uda", "train", "--source", patterns.source).stderr
+    assert "which is not installed" in run("serving/bin/uda", "train", "--source", patterns.source).stderr

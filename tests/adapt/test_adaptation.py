@@ -8,8 +8,9 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from uda.adapt import Trained, adapt, score, train
+from uda.adapt import Trained, adapt, evaluate, score, train
 from uda.images import InputError, RunError, open_images
+from uda.models.heads import BottleneckHead
 
 
 def weights(result):
@@ -164,3 +165,49 @@ def test_bad_settings_are_refused(patterns, config, message):
     with pytest.raises(InputError, match=message):
         train(patterns.source, config=config)
     assert not Path("runs").exists()
+
+
+def test_a_folder_that_only_looks_like_an_interrupted_run_is_left_alone(patterns):
+    Path("mine/unfinished").mkdir(parents=True)
+    Path("mine/unfinished/draft.txt").write_text("keep")
+    for out in ("mine", "runs/latest"):
+        with pytest.raises(InputError, match="Give --out"):
+            train(patterns.source, out=out, resume=True, overwrite=True)
+    assert Path("mine/unfinished/draft.txt").read_text() == "keep"
+
+
+def test_an_interrupted_run_survives_a_typo_and_refuses_new_flags(patterns, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("uda.adapt.loop.take_step", lambda *arguments: 1 / 0)
+        train(patterns.source, out="run", backbone="small-cnn", steps=2)
+    with pytest.raises(InputError, match="Unknown backbone"):
+        train(patterns.source, out="run", overwrite=True, backbone="smal-cnn")
+    with pytest.raises(InputError, match="another settings"):
+        train(resume=True, steps=3)
+    assert train(resume=True).run == Path("run")
+    assert score("runs/latest", patterns.target)[0].model == "run"
+
+
+def test_a_network_trained_from_scratch_does_not_take_noise_for_its_classes(patterns):
+    Path("noise").mkdir()
+    for number in range(40):
+        Image.frombytes("RGB", (32, 32), random.Random(number).randbytes(3072)).save(f"noise/{number}.png")
+    result = adapt(patterns.source, "noise", backbone="small-cnn", steps=60, batch_size=16)
+    assert (result.shipped, result.verdict) == ("source-only", "unclear")
+    [noise], [real] = score(result.run), score(result.run, patterns.target)
+    assert noise.estimated_accuracy.value < 0.5 < 0.9 < real.estimated_accuracy.value
+    assert (noise.related, real.related) == (False, True)
+
+
+def test_the_default_head_starts_on_whichever_device_it_is_on():
+    head = BottleneckHead(16, 3).to("meta")
+    head.start_from(torch.randn(9, 16), torch.randn(3, 16))
+    head.start_afresh(torch.randn(16))
+    assert head.extract(torch.randn(2, 16, device="meta")).is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("tune", ["head", 2, "all"])
+def test_a_run_trained_on_cuda_is_served_on_the_cpu(patterns, tiny_backbone, tune):
+    result = adapt(patterns.source, patterns.target, device="cuda", tune=tune, steps=100, **tiny_backbone())
+    assert evaluate(patterns.labelled, result.run, device="cpu").accuracy > 0.7

@@ -124,3 +124,12 @@ def test_cuda_is_used_when_asked_for_or_else_it_is_an_error(finished):
     else:
         with pytest.raises(InputError, match="cannot use CUDA"):
             Predictor(finished.onnx, device="cuda")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_earlier_predictions_are_replaced_and_a_users_own_labels_are_not(finished, patterns, suffix):
+    assert [predict(patterns.target, finished.onnx, f"out.{suffix}").rows for _ in range(2)] == [45, 45]
+    Path(f"labels.{suffix}").write_text("file,label\na.png,down\n")
+    with pytest.raises(InputError, match="other than predictions"):
+        predict(patterns.target, finished.onnx, f"labels.{suffix}")
+    assert Path(f"labels.{suffix}").read_text() == "file,label\na.png,down\n"

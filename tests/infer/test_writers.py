@@ -166,11 +166,11 @@ def test_a_full_disk_keeps_the_old_file_and_the_rows(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     out = tmp_path / "p.csv"
-    out.write_text("old")
+    out.write_text(old := "file,label,confidence,lsd,error\nold.png,a,1.0,0.1,\n")
     with monkeypatch.context() as patch, pytest.raises(RunError, match=r"No space left.*--resume"):
         patch.setattr(os, "fsync", full)
         write(out, ROWS)
-    assert out.read_text() == "old"
+    assert out.read_text() == old
     assert write(out, ROWS, resume=True).done == len(ROWS)
 
 
