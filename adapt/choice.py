@@ -19,6 +19,7 @@ from .domain import Domain, collect
 from .frozen import FrozenPass
 from .job import Job
 from .loop import Trainer
+from .methods import AUTO
 from .recipes import FINE_TUNING, FROM_SCRATCH
 from .settings import Recipe
 from .survey import Survey
@@ -35,12 +36,13 @@ _TWINS = 0.99
 
 
 def settle(job: Job, backbone: str) -> Recipe:
-    """The job's recipe for `backbone`, with nothing left on `auto` but the method."""
+    """The job's recipe for `backbone`, with nothing left on `auto`."""
     recipe = job.recipe
     tune = recipe.tune if recipe.tune != "auto" else "all" if backbone in SMALL_NETWORKS else "head"
     if job.recipe_name == "default" and tune != "head":
         recipe = (FROM_SCRATCH if backbone in SMALL_NETWORKS else FINE_TUNING).updated(job.settings)
-    return replace(recipe, backbone=backbone, tune=tune, image_size=recipe.image_size or default_image_size(backbone))
+    method, size = AUTO if recipe.method == "auto" else recipe.method, recipe.image_size or default_image_size(backbone)
+    return replace(recipe, method=method, backbone=backbone, tune=tune, image_size=size)
 
 
 def choose(

@@ -83,7 +83,8 @@ def export(model: Location | None = None, out: Location | None = None, *, report
 def _run_images(run: Run, resize: Resize) -> list[NDArray[np.uint8]]:
     for role in ("target", "source"):
         with suppress(InputError, RunError):  # the run may have been moved away from its images
-            images = open_images(run.inputs(role), labels=False, options=run.read_options)
+            local = [location for location in run.inputs(role) if Path(location).exists()]  # never the network
+            images = open_images(local, labels=False, options=run.read_options)
             spread = islice(images, 0, None, min(100, max(1, (images.count or 0) // _CHECKED_IMAGES)))
             records = (load(sample, resize) for sample in islice(spread, _CHECKED_IMAGES))
             if pixels := [record.pixels for record in records if record.pixels is not None]:

@@ -18,6 +18,7 @@ __all__ = ["METHODS", "Method", "MethodFactory", "Output", "Phase", "Setup", "St
 MethodFactory = Callable[[Setup], Method]
 
 SOURCE_ONLY = "source-only"
+AUTO = "srda-g+daln"  # they err differently, and together are steadier than either
 
 METHODS: dict[str, MethodFactory] = {
     **{f"srda-{letter}": partial(Srda, noise=noise) for letter, noise in NOISES.items()},
@@ -38,7 +39,7 @@ def find_methods(name: str) -> list[MethodFactory]:
     if name == SOURCE_ONLY:
         return []
     if name == "auto":
-        return find_methods("srda-g+daln")  # they err differently, and together are steadier than either
+        return find_methods(AUTO)
     for part in name.split("+"):
         if part not in METHODS:
             raise InputError(

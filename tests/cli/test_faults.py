@@ -55,7 +55,7 @@ def test_fine_tuning_resumes_to_the_weights_of_an_unbroken_run(uda, patterns):
     options = {"source": patterns.source, "target": patterns.target, "backbone": "small-cnn", "steps": 60}
     options["batch_size"] = 8
     unbroken = adapt(**options, out="unbroken")
-    assert unbroken.shipped == "auto"
+    assert unbroken.shipped == "srda-g+daln"
     chance = random.Random(0)
     command = ["adapt", *flags(options), "--out", "broken", "--resume"]
     # A checkpoint is three events, and there are twelve or more: these fall in both stages.
