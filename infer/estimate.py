@@ -68,13 +68,16 @@ class Judge:
         return float((self._chances[self._rows, after] - self._chances[self._rows, before]).mean())
 
     def verdict(self, before: Indices, after: Indices) -> Verdict:
-        """`improved` needs a gain of a point that would also pass a one-sided McNemar test at 5%."""
-        changed = float((before != after).mean())
         if not self.related:
             return "unclear"
-        if self.gain(before, after) > max(0.01, _Z90 * math.sqrt(changed / len(before))):
+        if self.gain(before, after) > least_gain(self.estimate(after).value, len(after)):
             return "improved"
-        return "unchanged" if changed < 0.03 else "unclear"
+        return "unchanged" if (before != after).mean() < 0.03 else "unclear"
+
+
+def least_gain(estimate: float, count: int) -> float:
+    """The estimated gain that counts as real: a point, three images, and more the less sure the judge is itself."""
+    return max(0.01, 3 / count, 4 * (1 - estimate) / math.sqrt(count))
 
 
 def _coherence(found: Reference, centred: Floats, labels: Indices) -> float:

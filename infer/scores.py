@@ -81,7 +81,7 @@ def score_records(model: str, records: Iterable[Record], classes: list[str], sta
 
 
 def ranked(scores: Iterable[Score]) -> list[Score]:
-    """Best first. LSD only breaks ties, because a model that has collapsed is the smoothest of all."""
+    """Best first. LSD only breaks ties, because a model that has collapsed can be very smooth."""
     return sorted(scores, key=lambda score: (score.collapsed, -score.estimated_accuracy.value, score.lsd))
 
 
