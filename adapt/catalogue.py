@@ -1,7 +1,7 @@
 """A line about each method and recipe. Kept apart from them, so that listing them needs no torch."""
 
 METHOD_SUMMARIES = {
-    "auto": "The default recipe's own choice.",
+    "auto": "srda-g+daln, which together are steadier than either.",
     "source-only": "No adaptation: the source's labels alone.",
     "srda-g": "SRDA: predictions that hold under a Gaussian push of the features.",
     "srda-f": "SRDA, pushing along the gradient against the predicted class.",

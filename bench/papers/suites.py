@@ -52,14 +52,19 @@ _PUBLISHED_DIGITS = {
 # All fine-tuned. SRDA is from table III of Cai et al., with ResNet-101. DALN is the mean that later papers quote.
 # The rest are the Transfer Learning Library's.
 _PUBLISHED_OFFICE = {
-    "source-only": {"A→W": 75.8, "D→W": 95.5, "W→D": 99.0, "A→D": 79.3, "D→A": 63.6, "W→A": 63.8, "Mean": 79.5},
     "srda-g": {"A→W": 83.2, "A→D": 78.8, "D→A": 67.3, "W→A": 64.8},
     "srda-f": {"A→W": 84.7, "A→D": 82.5, "D→A": 62.5, "W→A": 61.0},
-    "mcc": {"A→W": 94.1, "D→W": 98.4, "W→D": 99.8, "A→D": 95.6, "D→A": 75.5, "W→A": 74.2, "Mean": 89.6},
-    "dann": {"Mean": 86.1},
-    "cdan": {"Mean": 87.7},
-    "mdd": {"Mean": 89.6},
     "daln": {"Mean": 90.4},
+} | {
+    method: dict(zip([*(pair.name for pair in _OFFICE_PAIRS), "Mean"], figures, strict=True))
+    for method, figures in {
+        "source-only": (75.8, 95.5, 99.0, 79.3, 63.6, 63.8, 79.5),
+        "dann": (91.4, 97.9, 100.0, 83.6, 73.3, 70.4, 86.1),
+        "cdan": (93.8, 98.5, 100.0, 89.9, 73.4, 70.4, 87.7),
+        "mdd": (95.6, 98.6, 100.0, 94.4, 76.6, 72.2, 89.6),
+        "mcc": (94.1, 98.4, 99.8, 95.6, 75.5, 74.2, 89.6),
+        "mcd": (90.4, 98.5, 100.0, 87.3, 68.3, 67.6, 85.4),
+    }.items()
 }
 
 DIGITS = Suite(_DIGIT_PAIRS, "srda-digits", {"steps": 2000}, _PUBLISHED_DIGITS)
