@@ -48,6 +48,12 @@ def main() -> None:
             smallest = min(count for count in nested if count > part * FOLDER)
             draw(nested[smallest] / str(part), FOLDER, 2 + part, labelled=False)
 
+        # A file's first read also writes its access time. Only the larger inputs would pay for that while timed.
+        for folder, _, names in os.walk(root):  # `rglob` would swell this process, whose peak a child inherits
+            for name in names:
+                Path(folder, name).read_bytes()
+        os.sync()
+
         adapt = f"adapt --source source --backbone small-cnn --image-size {SIDE} --steps 120 --target"
         rows = [
             ("adapt", count, timed(root, f"{adapt} {nested[count].relative_to(root)}")) for count in (10_000, 100_000)
