@@ -49,8 +49,12 @@ class Served(nn.Module):
         return readout(self.head, self.backbone(images), self.epsilon)
 
 
-def export(model: Location | None = None, out: Location | None = None, *, reporter: Reporter = SILENT) -> Exported:
+def export(
+    model: Location | None = None, out: Location | None = None, *, precision: str = "fp32", reporter: Reporter = SILENT
+) -> Exported:
     """Export the run `model`, by default the latest, to `out`, by default `model.onnx` in its folder."""
+    if precision != "fp32":
+        raise InputError(f"Cannot export in '{precision}': this version writes fp32 only.")
     if is_model_file(model):
         raise InputError(f"{model} is a file, and export takes a run folder.")
     run = open_run(model)

@@ -11,6 +11,7 @@ from . import options
 def export(
     model: Annotated[Path | None, typer.Option(help="A run folder.  [default: the latest run]")] = None,
     out: Annotated[Path | None, typer.Option(help="The file to write.  [default: model.onnx in the run]")] = None,
+    precision: Annotated[str, typer.Option(metavar="fp32", help="The precision of the weights.")] = "fp32",
     json: options.Json = False,
 ) -> None:
     """Write a run's model as one self-contained ONNX file.
@@ -23,7 +24,7 @@ def export(
     from .terminal import Terminal, print_json
 
     terminal = Terminal()
-    result = export(model, out, reporter=terminal)
+    result = export(model, out, precision=precision, reporter=terminal)
     if json:
         print_json(result)
     images = f"{result.checked_images} of the run's images" if result.checked_images else "test patterns"
