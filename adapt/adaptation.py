@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from ..images import Input, InputError, ReadOptions, open_images
-from ..infer.estimate import Estimate
+from ..infer.estimate import Estimate, Verdict
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import LATEST, RECORD, UNFINISHED, Location, Run, latest_folder, open_run
+from ..infer.runs import RECORD, UNFINISHED, Location, Run, open_run
 from .job import Job
 from .settings import read_config
-from .workspace import claim, unfinished_job
+from .workspace import claim, folder_to_resume, unfinished_job
 
 if TYPE_CHECKING:
     from .methods import MethodFactory
@@ -53,7 +53,7 @@ class Result:
     """What the guard kept: the method's name, or `source-only`."""
     choice: str
     """Which network was trained, and why."""
-    verdict: Literal["improved", "unchanged", "unclear"] | None
+    verdict: Verdict | None
     lsd: float | None
     estimated_accuracy: Estimate | None
     collapsed: bool | None
@@ -176,7 +176,7 @@ def _configured(options: Options) -> dict[str, Any]:
 
 def _finished(out: Path | None, job: Job) -> Run | None:
     """The run that was to be resumed, if it turns out to have got to its end."""
-    folder = out or (latest_folder() if LATEST.is_file() else None)
+    folder = folder_to_resume(out)
     if folder and (folder / RECORD).is_file() and (run := open_run(folder)).record["inputs"] == job.describe():
         shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
         return run

@@ -36,9 +36,14 @@ def write_json(path: Path, value: object) -> None:
     _put(path, f"{json.dumps(value, indent=1)}\n".encode())
 
 
+def folder_to_resume(out: Path | None) -> Path | None:
+    """`out`, or else the latest run's folder if there is one."""
+    return out or (latest_folder() if LATEST.is_file() else None)
+
+
 def unfinished_job(out: Path | None) -> tuple[Path, dict[str, Any]] | None:
     """The folder and the job of the interrupted run in `out`, or of the latest run if that was interrupted."""
-    folder = out or (latest_folder() if LATEST.is_file() else None)
+    folder = folder_to_resume(out)
     if folder is None or not (folder / UNFINISHED / _JOB).is_file():
         return None
     return folder, json.loads((folder / UNFINISHED / _JOB).read_bytes())
