@@ -6,17 +6,36 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .adaptation import Result, adapt, train
     from .demonstration import demo
+    from .evaluating import evaluate
     from .exporting import Exported, export
-    from .serving import evaluate, predict, score
+    from .own import OwnModules, OwnWeights
+    from .predicting import predict
+    from .scoring import score
     from .trained import Trained
 
-__all__ = ["Exported", "Result", "Trained", "adapt", "demo", "evaluate", "export", "predict", "score", "train"]
+__all__ = [
+    "Exported",
+    "OwnModules",
+    "OwnWeights",
+    "Result",
+    "Trained",
+    "adapt",
+    "demo",
+    "evaluate",
+    "export",
+    "predict",
+    "score",
+    "train",
+]
 
 _MODULES = {
     "adaptation": ("Result", "adapt", "train"),
     "demonstration": ("demo",),
+    "evaluating": ("evaluate",),
     "exporting": ("Exported", "export"),
-    "serving": ("evaluate", "predict", "score"),
+    "own": ("OwnModules", "OwnWeights"),
+    "predicting": ("predict",),
+    "scoring": ("score",),
     "trained": ("Trained",),
 }
 

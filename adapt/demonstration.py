@@ -12,7 +12,8 @@ from ..models.small import SMALL_CNN
 from .adaptation import adapt
 from .digits import draw_fonts, write_handwriting
 from .exporting import export
-from .serving import predict, score
+from .predicting import predict
+from .scoring import score
 from .trained import Trained
 
 STEPS = 240

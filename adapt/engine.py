@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -18,14 +18,14 @@ from ..models.network import Architecture, Network
 from ..models.small import SMALL_NETWORKS
 from .choice import choose
 from .devices import pick_device
-from .domain import Domain, collect
 from .frozen import FrozenPass, weights_digest
 from .guard import fit
 from .job import Job
 from .loop import Trainer
 from .methods import find_methods
 from .settings import Recipe
-from .survey import Survey, summary, survey
+from .sides import Side, summary
+from .survey import survey
 from .trained import Trained, save_weights
 from .workspace import Workspace, write_json
 
@@ -66,18 +66,13 @@ def _execute(job: Job, workspace: Workspace, device: torch.device, reporter: Rep
     reporter.note(f"Network: {choice}")
     frozen = FrozenPass(network, device, reporter)
 
-    def read(surveyed: Survey, what: str, most: int | None = None) -> Domain:
-        images = surveyed.sample(most)
-        records = frozen(images, vary_background=surveyed is found)
-        domain = collect(reporter.track(records, f"Reading {what}", images.count), what, images.count)
-        return replace(domain, skipped=surveyed.skipped + domain.skipped)
-
     # The guard works on a sample of a large target, so the rest need not go through the backbone.
-    target = read(seen, "the target", MOST_IMAGES if recipe.guard else None) if seen else None
-    source = read(found, "the source")
+    target_side = Side.read(seen, "target", MOST_IMAGES if recipe.guard else None, frozen, reporter) if seen else None
+    source_side = Side.read(found, "source", None, frozen, reporter)
+    source, target = source_side.domain, target_side.domain if target_side else None
     if lost := [name for name in classes if name not in source.classes]:
         raise InputError(f"No image of the source's class '{lost[0]}' can be read. Repair or remove that class.")
-    for line in summary(source, found, target, seen):
+    for line in summary(source_side, target_side):
         reporter.note(line)
 
     domains = {"source": source} | ({"target": target} if target else {})

@@ -21,6 +21,7 @@ from ..infer.session import Session
 from ..models.network import Prefix
 from .conversion import to_onnx
 from .frozen import probe_images
+from .own import Model, OwnModel
 from .trained import Trained, readout
 
 _CHECKED_IMAGES = 16
@@ -50,28 +51,34 @@ class Served(nn.Module):
 
 
 def export(
-    model: Location | None = None, out: Location | None = None, *, precision: str = "fp32", reporter: Reporter = SILENT
+    model: Model | None = None, out: Location | None = None, *, precision: str = "fp32", reporter: Reporter = SILENT
 ) -> Exported:
     """Export the run `model`, by default the latest, to `out`, by default `model.onnx` in its folder."""
     if precision != "fp32":
         raise InputError(f"Cannot export in '{precision}': this version writes fp32 only.")
-    if is_model_file(model):
-        raise InputError(f"{model} is a file, and export takes a run folder.")
-    run = open_run(model)
-    path = run.folder / EXPORTED if out is None else Path(out)
+    run = None
+    if not isinstance(model, OwnModel):
+        if is_model_file(model):
+            raise InputError(f"{model} is a file, and export takes a run folder.")
+        run = open_run(model)
+        if is_latest(model):
+            reporter.note(f"Model: {run.folder} (the latest run)")
+    path = (run.folder if run else Path()) / EXPORTED if out is None else Path(out)
     if path.is_dir() or path.suffix.lower() != ".onnx":
         raise InputError(f"Cannot export to {path}. Give --out the name of a file that ends in .onnx.")
-    if is_latest(model):
-        reporter.note(f"Model: {run.folder} (the latest run)")
+    trained = Trained.of(model, reporter) if isinstance(model, OwnModel) else Trained.load(model)
+    return write_onnx(trained, path, _run_images(run, trained.metadata.resize) if run else [], reporter)
+
+
+def write_onnx(trained: Trained, path: Path, real: list[NDArray[np.uint8]], reporter: Reporter = SILENT) -> Exported:
+    """Write the fp32 graph, if it agrees with torch on the `real` images or, with none, on test patterns."""
     with reporter.task("Converting to ONNX"):
-        trained = Trained.load(run.folder)
         served, resize = Served(trained).eval(), trained.metadata.resize
         graph = to_onnx(served, resize.size, OUTPUTS, any_batch=True)
         onnx.helper.set_model_props(graph, trained.metadata.entries())
         content = graph.SerializeToString()
         del graph
     with reporter.task("Checking it against torch"):
-        real = _run_images(run, resize)
         difference = _largest_difference(content, served, np.stack(real) if real else probe_images(resize.size, 4))
     if not difference <= TOLERANCE:
         raise RunError(

@@ -1,13 +1,12 @@
 """A first look at an input, before any network runs: its classes, and a fair sample of it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from ..images import ImageSet, Sample, UnreadableImage, check_readable, ordered_map
 from ..infer.pipeline import content_digest
 from ..infer.progress import Reporter
-from .domain import Domain, fair_share
+from .domain import fair_share
 
 
 @dataclass(frozen=True)
@@ -51,29 +50,3 @@ def survey(images: ImageSet, what: str, reporter: Reporter) -> Survey:
             found[label].append((digest, position))
     check_readable(sum(map(len, found.values())), skipped, what)
     return Survey(images, {label: sorted(entries) for label, entries in found.items()}, skipped)
-
-
-def summary(
-    source: Domain, source_survey: Survey, target: Domain | None, target_survey: Survey | None
-) -> Iterator[str]:
-    """What was found, a line for each side."""
-    rarest, fewest = Counter(source.labels.tolist()).most_common()[-1]
-    unlabelled = source_survey.images.unlabelled
-    yield (
-        f"Source: {len(source):,} images in {len(source.classes):,} classes; "
-        f"the rarest, '{source.classes[rarest]}', has {fewest:,}"
-        + (f"; {unlabelled:,} more have no label" if unlabelled else "")
-        + _skipped(source)
-    )
-    if target and target_survey:
-        found = len(target_survey) + len(target_survey.skipped) - len(target.skipped)
-        used = f", of which a fair sample of {len(target):,} was decoded and is used" if len(target) < found else ""
-        shared = len(source_survey.digests() & target_survey.digests())
-        yield f"Target: {found:,} images{used}; {shared or 'none'} also in the source{_skipped(target)}"
-
-
-def _skipped(domain: Domain) -> str:
-    if not domain.skipped:
-        return ""
-    name, cause = domain.skipped[0]
-    return f"; {len(domain.skipped):,} skipped, such as {name} ({cause})"

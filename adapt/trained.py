@@ -53,7 +53,7 @@ class Trained:
         return {"classes": self.metadata.classes, "architecture": asdict(self.network.architecture)}
 
     @classmethod
-    def load(cls, folder: Location, *, source_only: bool = False) -> "Trained":
+    def load(cls, folder: Location | None, *, source_only: bool = False) -> "Trained":
         """The model that a run ships or, where it kept one, the source-only model that it was compared with."""
         run = open_run(folder)
         try:

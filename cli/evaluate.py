@@ -11,6 +11,15 @@ def evaluate(
     context: typer.Context,
     data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Labelled images.")],
     model: options.Model = None,
+    backbone: options.OwnBackbone = None,
+    weights: options.Weights = None,
+    classes: options.Classes = None,
+    image_size: options.ImageSize = None,
+    resize: options.ResizeRule = None,
+    crop_fraction: options.CropFraction = None,
+    interpolation: options.Interpolation = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     device: options.Device = "auto",
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
@@ -28,7 +37,8 @@ def evaluate(
     from .terminal import Terminal, print_json
 
     terminal = Terminal()
-    result = evaluate(data, model, device=device, options=options.reading(context), reporter=terminal)
+    chosen = options.one_model(context)
+    result = evaluate(data, chosen, device=device, options=options.reading(context), reporter=terminal)
     if json:
         print_json(result)
     weakest = sorted(result.class_accuracy.items(), key=lambda entry: entry[1])[:5]

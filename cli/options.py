@@ -7,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from ..adapt.adaptation import Options
+    from ..adapt.own import OwnWeights
     from ..images import ReadOptions
     from ..infer import Reporter
 
@@ -38,6 +39,43 @@ ImageColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The image
 LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The labels' column in a manifest or dataset.")]
 DatasetConfig = Annotated[str | None, typer.Option(metavar="NAME", help="The configuration of an hf: dataset.")]
 Revision = Annotated[str | None, typer.Option(metavar="NAME", help="The revision of an hf: dataset.")]
+
+_OWN = "With --weights: "
+OwnBackbone = Annotated[str | None, typer.Option(metavar="NAME", help=_OWN + "a timm name, or torchvision:NAME.")]
+Weights = Annotated[Path | None, typer.Option(help="Your own trained classifier. Needs --backbone and --classes.")]
+Classes = Annotated[Path | None, typer.Option(help=_OWN + "its classes in order, a line each, or as JSON.")]
+ResizeRule = Annotated[str | None, typer.Option(metavar="stretch|crop", help=_OWN + "how images become square.")]
+CropFraction = Annotated[float | None, typer.Option(help=_OWN + "the share of the side that a crop keeps.")]
+Interpolation = Annotated[str | None, typer.Option(metavar="NAME", help=_OWN + "such as bilinear or bicubic.")]
+Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help=_OWN + "the normalisation's mean.")]
+Std = Annotated[str | None, typer.Option(metavar="R,G,B", help=_OWN + "the normalisation's deviation.")]
+
+
+def own_weights(context: typer.Context, *, shared: tuple[str, ...] = ()) -> "OwnWeights | None":
+    """The classifier that --weights names, if any. The `shared` flags also have a meaning without it."""
+    names = ("backbone", "weights", "classes", "image_size", "resize", "crop_fraction", "interpolation", "mean", "std")
+    given = {name: context.params[name] for name in names if context.params[name] is not None}
+    if given.keys() <= set(shared):
+        return None
+    from ..adapt.own import OwnWeights
+    from ..images import InputError
+
+    if missing := [f"--{name}" for name in names[:3] if name not in given]:
+        raise InputError(f"Your own model needs --backbone, --weights and --classes. Add {' and '.join(missing)}.")
+    for name in given.keys() & {"mean", "std"}:
+        try:
+            given[name] = [float(part) for part in given[name].strip("()[]").replace(",", " ").split()]
+        except ValueError:
+            raise InputError(f"--{name} takes numbers, as in 0.5,0.5,0.5, not '{given[name]}'.") from None
+    return OwnWeights(**given)
+
+
+def one_model(context: typer.Context, *, shared: tuple[str, ...] = ()) -> "OwnWeights | Path | None":
+    """What --model or --weights names."""
+    own, model = own_weights(context, shared=shared), context.params["model"]
+    if own and model:
+        raise typer.BadParameter("give either --model or --weights, not both.")
+    return own or (Path(model) if model else None)
 
 
 def reading(context: typer.Context) -> "ReadOptions":

@@ -17,6 +17,15 @@ def score(
     target: Annotated[
         list[str] | None, typer.Option(metavar="IMAGES", help="Unlabelled images.  [default: the run's target]")
     ] = None,
+    backbone: options.OwnBackbone = None,
+    weights: options.Weights = None,
+    classes: options.Classes = None,
+    image_size: options.ImageSize = None,
+    resize: options.ResizeRule = None,
+    crop_fraction: options.CropFraction = None,
+    interpolation: options.Interpolation = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     device: options.Device = "auto",
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
@@ -34,7 +43,9 @@ def score(
     from .terminal import Terminal, percent, print_json
 
     terminal = Terminal()
-    scores = score(model, target or None, device=device, options=options.reading(context), reporter=terminal)
+    own = options.own_weights(context)
+    models = [*(model or ()), *([own] if own else [])]
+    scores = score(models, target or None, device=device, options=options.reading(context), reporter=terminal)
     if json:
         print_json({"models": scores})
     rows = []

@@ -18,7 +18,11 @@ UNFINISHED = "unfinished"
 EXPORTED = "model.onnx"
 WEIGHTS = "model.safetensors"
 SOURCE_ONLY_WEIGHTS = "source-only.safetensors"
+SOURCE_ONLY_EXPORTED = "source-only.onnx"
 STATISTICS = "statistics.safetensors"
+REPORT = "report.html"
+MODULES = "modules"
+"""The backbone's name in a run that was made from the user's own torch modules."""
 
 Location = str | os.PathLike[str]
 
@@ -33,6 +37,11 @@ class Run:
     def inputs(self, role: str) -> list[str]:
         """The `source` or `target` that it was given, relative to the working folder where they lie within it."""
         return [nearby(location) for location in self.record["inputs"][role]]
+
+    @property
+    def of_modules(self) -> bool:
+        """Only the user's code can rebuild such a network, so the run is used through its ONNX files."""
+        return bool(self.record.get("architecture", {}).get("backbone") == MODULES)
 
     @property
     def read_options(self) -> ReadOptions:

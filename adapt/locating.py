@@ -1,0 +1,41 @@
+"""Finding the model and the images that a verb is to use, where the user named none or a run folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from ..images import ImageSet, Input, ReadOptions, open_images
+from ..infer.predictor import Predictor
+from ..infer.progress import Reporter
+from ..infer.runs import EXPORTED, Location, default_target, is_latest, is_model_file, open_run
+
+Inputs: TypeAlias = Input | Sequence[Input]
+
+
+def find_model(model: Location | None, reporter: Reporter) -> Path:
+    """An exported file, or the folder of a finished run."""
+    if model is not None and is_model_file(model):
+        return Path(model)
+    folder = open_run(model).folder
+    if is_latest(model):
+        reporter.note(f"Model: {folder} (the latest run)")
+    return folder
+
+
+def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions | None, reporter: Reporter) -> ImageSet:
+    if inputs is None:
+        inputs, stored = default_target(models)
+        options = stored if options in (None, ReadOptions()) else options
+        reporter.note(f"Images: {', '.join(inputs)} (the run's target)")
+    return open_images(inputs, labels=False, options=options or ReadOptions())
+
+
+def open_predictor(path: Path, device: str, reporter: Reporter) -> Predictor:
+    """A run is exported first if it has not been."""
+    if path.is_dir() and not (path / EXPORTED).is_file():
+        from .exporting import export
+
+        export(path, reporter=reporter)
+    predictor = Predictor(path, device=device)
+    reporter.note(f"Running on {predictor.provider}")
+    return predictor
