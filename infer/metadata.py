@@ -18,11 +18,16 @@ _KEY, _STATISTICS_KEY = "uda", "uda.statistics"
 class Metadata:
     classes: list[str]
     resize: Resize
-    statistics: ClassStatistics
+    statistics: ClassStatistics | None
+    """None for a user's own classifier, whose source images were never seen."""
+    precision: str = "fp32"
 
     def entries(self) -> dict[str, str]:
         description = {"format": MODEL_FORMAT, "classes": self.classes, "resize": asdict(self.resize)}
-        return {_KEY: json.dumps(description), _STATISTICS_KEY: base64.b64encode(self.statistics.to_bytes()).decode()}
+        entries = {_KEY: json.dumps(description | {"precision": self.precision})}
+        if self.statistics is not None:
+            entries[_STATISTICS_KEY] = base64.b64encode(self.statistics.to_bytes()).decode()
+        return entries
 
     @classmethod
     def from_entries(cls, entries: Mapping[str, str], file: Location) -> "Metadata":
@@ -31,7 +36,9 @@ class Metadata:
         try:
             description = json.loads(entries[_KEY])
             check_format(description["format"], MODEL_FORMAT, file)
-            statistics = ClassStatistics.from_bytes(base64.b64decode(entries[_STATISTICS_KEY]))
-            return cls([str(name) for name in description["classes"]], Resize(**description["resize"]), statistics)
+            stored = entries.get(_STATISTICS_KEY)
+            statistics = None if stored is None else ClassStatistics.from_bytes(base64.b64decode(stored))
+            classes, precision = [str(name) for name in description["classes"]], description.get("precision", "fp32")
+            return cls(classes, Resize(**description["resize"]), statistics, str(precision))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The metadata in {file} is damaged ({error!r}). Export the model again.") from error
