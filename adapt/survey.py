@@ -1,12 +1,17 @@
 """A first look at an input, before any network runs: its classes, and a fair sample of it."""
 
+import heapq
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..images import ImageSet, Sample, UnreadableImage, check_readable, ordered_map
 from ..infer.pipeline import content_digest
 from ..infer.progress import Reporter
+from ..infer.reference import MOST_IMAGES
 from .domain import fair_share
+
+KEPT_BYTES = 64 * 2**20
+_KEPT_LABELLED = 32  # the report shows a few source images, and searches the target's
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,8 @@ class Survey:
     members: dict[str | None, list[tuple[bytes, int]]]
     """For each label, its images' content hashes and positions in the input, by hash."""
     skipped: list[tuple[str, str]]
+    kept: dict[bytes, Sample] = field(default_factory=dict)
+    """By content hash, the images with the smallest ones. The report shows these, and so never walks the input."""
 
     def __len__(self) -> int:
         return sum(map(len, self.members.values()))
@@ -34,19 +41,44 @@ class Survey:
         return ImageSet(lambda: (s for position, s in enumerate(self.images) if position in wanted), len(wanted), [])
 
 
-def survey(images: ImageSet, what: str, reporter: Reporter) -> Survey:
-    def identify(sample: Sample) -> tuple[str, str | None, bytes | UnreadableImage]:
-        try:
-            return sample.name, sample.label, content_digest(sample.read())
-        except UnreadableImage as error:
-            return sample.name, sample.label, error
+class _Smallest:
+    """The samples with the smallest hashes, as many as fit. Which they are does not depend on the order of offers."""
 
-    found, skipped = defaultdict(list), []
+    def __init__(self) -> None:
+        self.samples: dict[bytes, Sample] = {}
+        self._heap: list[tuple[int, bytes, int]] = []
+        self._bytes = 0
+        self._dropped: bytes | None = None
+
+    def offer(self, digest: bytes, sample: Sample) -> None:
+        if digest in self.samples or (self._dropped is not None and digest >= self._dropped):
+            return
+        size = len(sample.content) if isinstance(sample.content, bytes) else 0
+        self.samples[digest] = sample
+        self._bytes += size
+        heapq.heappush(self._heap, (-int.from_bytes(digest), digest, size))
+        while self._bytes > KEPT_BYTES or len(self._heap) > (MOST_IMAGES if sample.label is None else _KEPT_LABELLED):
+            _, self._dropped, size = heapq.heappop(self._heap)
+            self._bytes -= size
+            del self.samples[self._dropped]
+
+
+def survey(images: ImageSet, what: str, reporter: Reporter) -> Survey:
+    def identify(sample: Sample) -> tuple[Sample, bytes | UnreadableImage]:
+        try:
+            data = sample.read()
+        except UnreadableImage as error:
+            return sample, error
+        # A file is cheap to read again. Anything else may be a download.
+        return sample if isinstance(sample.content, str) else replace(sample, content=data), content_digest(data)
+
+    found, skipped, smallest = defaultdict(list), [], _Smallest()
     identified = reporter.track(ordered_map(identify, images), f"Looking at {what}", images.count)
-    for position, (name, label, digest) in enumerate(identified):
+    for position, (sample, digest) in enumerate(identified):
         if isinstance(digest, UnreadableImage):
-            skipped.append((name, str(digest)))
+            skipped.append((sample.name, str(digest)))
         else:
-            found[label].append((digest, position))
+            found[sample.label].append((digest, position))
+            smallest.offer(digest, sample)
     check_readable(sum(map(len, found.values())), skipped, what)
-    return Survey(images, {label: sorted(entries) for label, entries in found.items()}, skipped)
+    return Survey(images, {label: sorted(entries) for label, entries in found.items()}, skipped, smallest.samples)

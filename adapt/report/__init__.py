@@ -1,0 +1,1 @@
+"""The HTML reports. Only the run's report needs torch."""

@@ -1,0 +1,112 @@
+"""What a model makes of the first images of each side, within a fixed amount of arithmetic.
+
+The counts follow from the network's size and never from a clock, so the same run gives the same report.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...infer.reference import MOST_IMAGES
+from ...infer.statistics import Floats
+from ...models.network import Tail
+from ..domain import Domain
+from ..trained import readout
+
+MAP_POINTS = 250
+"""For each side."""
+BACKBONE_WORK, HEAD_WORK = 120e9, 25e9
+"""In multiply-adds, for all the models together. One image through ResNet-50 at 224 px counts as 5e9."""
+_ACCELERATOR_FACTOR = 20
+_WORK_PER_VALUE = 30  # what it costs to write a layer's output, which is most of the work in a light network
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A row for each of a domain's first images. A side that the run lacks has no rows."""
+
+    source_features: Floats
+    target_features: Floats
+    probabilities: Floats
+    lsd: Floats
+    """These two are for the target."""
+
+
+@torch.no_grad()
+def read(
+    models: Mapping[str, Tail],
+    source: Domain | None,
+    target: Domain | None,
+    known: Mapping[str, Tensor],
+    epsilon: float,
+    device: torch.device,
+) -> dict[str, Reading]:
+    """Each model's reading of the same images. `known` has, for some, the embeddings of the target's first images."""
+    with _undisturbed(nn.ModuleList(models.values()), device):
+        model, example = next(iter(models.values())), next(filter(None, (target, source)))
+        per_image, embedding = _work(model.stages, lambda: model.embed(example.take(torch.arange(1), device)))
+        per_readout, _ = _work(model.head, lambda: readout(model.head, embedding, epsilon)[0])
+        scale = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
+        passes = len(models) * bool(source) + len(models.keys() - known.keys()) * bool(target)
+        embedded = int(scale * BACKBONE_WORK / max(1, passes * per_image))
+
+        counts = [len(known[key]) if key in known else max(1, embedded) for key in models]
+        affordable = max(MAP_POINTS, int(HEAD_WORK / (len(models) * per_readout)))
+        targets = min(len(target), MOST_IMAGES, affordable, *counts) if target else 0
+        sources = min(len(source), MAP_POINTS, max(embedded, 0 if target else 1)) if source else 0
+
+        def first(domain: Domain | None, count: int, model: Tail) -> Tensor:
+            return domain.subset(torch.arange(count)).embeddings(model, device) if domain and count else embedding[:0]
+
+        return {
+            key: _reading(
+                model,
+                first(source, sources, model).to(device),
+                (known[key][:targets] if key in known else first(target, targets, model)).to(device),
+                epsilon,
+            )
+            for key, model in models.items()
+        }
+
+
+def _reading(model: Tail, source: Tensor, target: Tensor, epsilon: float) -> Reading:
+    def features(embeddings: Tensor, *, source: bool) -> Floats:
+        if not len(embeddings):
+            return np.zeros((0, model.head.width), np.float32)
+        return model.head.extract(embeddings[:MAP_POINTS], source=source).cpu().numpy()
+
+    outputs = [readout(model.head, batch, epsilon)[:2] for batch in target.split(64) if len(batch)]
+    probabilities, lsd = [torch.cat(part).cpu().numpy() for part in zip(*outputs, strict=True)] or [np.zeros(0)] * 2
+    return Reading(features(source, source=True), features(target, source=False), probabilities, lsd)
+
+
+def _work(module: nn.Module, run: Callable[[], Tensor]) -> tuple[int, Tensor]:
+    """Roughly the multiply-adds that `run` spends in `module`, and what it returns."""
+    spent = []
+
+    def count(layer: nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor):
+            fan_in = layer.weight[0].numel() if isinstance(layer, nn.Linear | nn.Conv2d) else 0
+            spent.append(output.numel() * (fan_in + _WORK_PER_VALUE))
+
+    # A hook for all modules, since scripted ones refuse their own. Their weights are then the only sign of their size.
+    with nn.modules.module.register_module_forward_hook(lambda *call: None if call[0]._modules else count(*call)):
+        result = run()
+    return max(sum(spent), sum(weight.numel() for weight in module.parameters())), result
+
+
+@contextmanager
+def _undisturbed(models: nn.Module, device: torch.device) -> Iterator[None]:
+    """Evaluation mode, so that no running statistic moves, and random generators that are put back."""
+    modes = [(module, module.training) for module in models.modules()]
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            models.eval().to(device)
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training

@@ -1,0 +1,131 @@
+"""A run's `report.html`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...infer.runs import nearby
+from ...models.network import Tail
+from ..sides import Side
+from . import sections
+from .markup import Html, joined, name, tag
+from .page import counted, facts, note, panels, section, skipped_files, write_page
+from .readings import Reading, read
+from .thumbnails import at_hand, gallery
+from .verdict import baseline_name, opening, verdict
+
+_EXAMPLES, _GALLERY = 8, 8
+
+
+def write_run_report(
+    path: Path,
+    *,
+    record: Mapping[str, Any],
+    history: Mapping[str, Sequence[Mapping[str, float]]],
+    skipped: Sequence[Mapping[str, str]],
+    before: Tail | None,
+    after: Tail,
+    source: Side | None,
+    target: Side | None,
+    device: torch.device,
+    embeddings: Mapping[str, Tensor] | None = None,
+) -> None:
+    """`record` is what `run.json` holds, `after` is the model that ships, and `before` the one that was not adapted.
+
+    `embeddings` may hold, under those two names, each one's embeddings of the target's first images.
+    """
+    result, classes = record["result"], record["classes"]
+    adapted, known = result["shipped"] != "source-only", dict(embeddings or {})
+    models = {"before": before, "after": after} if adapted and before is not None else {"after": after}
+    if not adapted and "before" in known:  # the model that ships is that very one
+        known["after"] = known["before"]
+    epsilon = float(record["settings"]["epsilon"])
+    found = read(models, source.domain if source else None, target.domain if target else None, known, epsilon, device)
+    baseline = baseline_name(record)
+    captions = {"before": f"Before: {baseline}", "after": "After: adapted" if adapted else baseline.capitalize()}
+    readings = {captions[key]: reading for key, reading in found.items()}
+    labels = source.domain.labels.numpy() if source else np.zeros(0, np.int64)
+
+    parts = [
+        opening(record, _subject(record)),
+        _examples(record, {role: side for role, side in (("source", source), ("target", target)) if side}),
+        sections.curves(history),
+        sections.feature_maps(readings, labels, classes),
+    ]
+    if target:
+        parts += [sections.predicted_shares(readings, classes), sections.self_correlation(readings, classes)]
+        parts += _galleries(record, target, found.get("before"), found["after"])
+    else:
+        parts.append(sections.source_shares(labels, classes))
+    parts += [skipped_files([(entry["file"], entry["cause"]) for entry in skipped], "skipped.json"), _repeat(record)]
+    write_page(path, f"uda: {verdict(record)[0]}", *parts)
+
+
+def _subject(record: Mapping[str, Any]) -> Html:
+    def side(role: str) -> Html:
+        first, *rest = [Path(location).name for location in record["inputs"].get(role) or ()] or [role]
+        return joined(name(first), f" and {len(rest)} more" if rest else "")
+
+    inputs = record["inputs"]
+    if record["result"].get("verdict") is None:
+        return joined("uda train · ", side("source"))
+    return joined("uda adapt · ", "your model" if inputs.get("model") else side("source"), " → ", side("target"))
+
+
+def _examples(record: Mapping[str, Any], sides: Mapping[str, Side]) -> Html:
+    drawn = []
+    for role, side in sides.items():
+        labels = side.domain.labels
+        captions = {
+            place: [name(record["classes"][int(labels[place])])] if role == "source" else [tag("i", "no label")]
+            for place in at_hand(side, 8 * _EXAMPLES)[:_EXAMPLES]
+        }
+        caption = f"{role.capitalize()}: {counted(side.found, 'image')}"
+        drawn.append((caption, gallery(side, record["architecture"], captions)))
+    explanation = "This file holds thumbnails and names of your images. Share it only with those who may see them."
+    return section("The images, as the network sees them", explanation, panels(drawn))
+
+
+def _galleries(record: Mapping[str, Any], target: Side, before: Reading | None, after: Reading) -> Iterator[Html]:
+    classes, places = record["classes"], at_hand(target, len(after.lsd))
+    among = counted(len(places), "target image")
+
+    def prediction(reading: Reading, place: int) -> Html:
+        chances = reading.probabilities[place]
+        return joined(name(classes[chances.argmax()]), f" ({chances.max():.0%})")
+
+    rough = sorted(places, key=lambda place: -after.lsd[place])[:_GALLERY]
+    captions = {place: [prediction(after, place), f"LSD {after.lsd[place]:.3f}"] for place in rough}
+    explanation = f"The highest LSD among {among}. These lie near a boundary between classes, so check them by eye."
+    yield section("The least smooth images", explanation, gallery(target, record["architecture"], captions))
+    if before is None:
+        return
+    differs = before.probabilities.argmax(axis=1) != after.probabilities.argmax(axis=1)
+    changed = [place for place in places if differs[place]]
+    # The first by content hash are a fair sample. The most confident would flatter the adapted model.
+    captions = {
+        place: [tag("del", prediction(before, place)), prediction(after, place)] for place in changed[:_GALLERY]
+    }
+    explanation = f"Adapting changed the predicted class of {len(changed):,} of {among}."
+    if changed:
+        explanation += f" Here {'is a fair sample' if len(changed) > _GALLERY else 'they are'}, before and after."
+    yield section("Predictions that changed", explanation, gallery(target, record["architecture"], captions))
+
+
+def _repeat(record: Mapping[str, Any]) -> Html:
+    result, inputs = record["result"], record["inputs"]
+    entries = {
+        "Source": ", ".join(map(nearby, inputs.get("source") or ())),
+        "Target": ", ".join(map(nearby, inputs.get("target") or ())),
+        "Classes": f"{len(record['classes']):,}",
+        "Network": result.get("choice") or record["architecture"]["backbone"],
+        "Shipped": result["shipped"],
+        "Seed": str(record["settings"]["seed"]),
+    }
+    described = facts((term, name(value)) for term, value in entries.items() if value)
+    command = tag("pre", tag("code", record["command"]))
+    return section("Repeat this run", "", command, described, note("run.json has every setting and version."))
