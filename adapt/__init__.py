@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .exporting import Exported, export
     from .own import OwnModules, OwnWeights
     from .predicting import predict
+    from .sampling import Sampled, sample
     from .scoring import score
     from .trained import Trained
 
@@ -18,12 +19,14 @@ __all__ = [
     "OwnModules",
     "OwnWeights",
     "Result",
+    "Sampled",
     "Trained",
     "adapt",
     "demo",
     "evaluate",
     "export",
     "predict",
+    "sample",
     "score",
     "train",
 ]
@@ -35,6 +38,7 @@ _MODULES = {
     "exporting": ("Exported", "export"),
     "own": ("OwnModules", "OwnWeights"),
     "predicting": ("predict",),
+    "sampling": ("Sampled", "sample"),
     "scoring": ("score",),
     "trained": ("Trained",),
 }

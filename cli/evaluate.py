@@ -1,16 +1,24 @@
 """`uda evaluate`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from . import options
+
+if TYPE_CHECKING:
+    from ..infer import Evaluation
+    from .terminal import Terminal
+
+_CLASSES, _MISTAKES = 12, 5
 
 
 def evaluate(
     context: typer.Context,
     data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Labelled images.")],
     model: options.Model = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write the result as a page.")] = None,
     backbone: options.OwnBackbone = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -29,23 +37,56 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled images.
 
+    An adapted run is also compared with its source-only model, image by image.
+
     \b
-    Example:
+    Examples:
+      uda evaluate sample.csv --report evaluation.html
       uda evaluate labelled/ --model model.onnx
     """
     from ..adapt import evaluate
     from .terminal import Terminal, print_json
 
     terminal = Terminal()
-    chosen = options.one_model(context)
-    result = evaluate(data, chosen, device=device, options=options.reading(context), reporter=terminal)
+    chosen, reading = options.one_model(context), options.reading(context)
+    result = evaluate(data, chosen, report=report, device=device, options=reading, reporter=terminal)
     if json:
         print_json(result)
-    weakest = sorted(result.class_accuracy.items(), key=lambda entry: entry[1])[:5]
-    terminal.table(["Weakest classes", "Accuracy"], [(name, f"{accuracy:.1%}") for name, accuracy in weakest])
+    _show_classes(result, terminal)
+    _show_figures(result, terminal)
+    if report:
+        terminal.note(f"Report: {report}")
+    terminal.finish(result.skipped)
+
+
+def _show_classes(result: "Evaluation", terminal: "Terminal") -> None:
+    weakest = result.weakest_classes()
+    heading = "Class" if len(weakest) <= _CLASSES else f"Weakest {_CLASSES} of {len(weakest):,} classes"
+    rows = [(name, f"{result.class_count[name]:,}", f"{result.class_accuracy[name]:.1%}") for name in weakest]
+    terminal.table([heading, "Images", "Accuracy"], rows[:_CLASSES])
+    if mistakes := result.mistakes()[:_MISTAKES]:
+        terminal.note("The commonest mistakes:")
+        terminal.table(["Label", "Predicted", "Images"], [(m.label, m.predicted, f"{m.count:,}") for m in mistakes])
+
+
+def _show_figures(result: "Evaluation", terminal: "Terminal") -> None:
+    if result.unlabelled:
+        terminal.note(f"Rows left out for having no label: {result.unlabelled:,}")
     terminal.note(
         f"Accuracy {result.accuracy:.1%} on {result.count:,} images (95% interval {result.accuracy_low:.1%} to "
         f"{result.accuracy_high:.1%}); mean class accuracy {result.mean_class_accuracy:.1%}",
         "bold",
     )
-    terminal.finish(result.skipped)
+    if result.determinacy is not None:
+        terminal.note(f"Determinacy {result.determinacy:.1%}: right predictions with a probability of 0.9 or more")
+    terminal.note(f"Diversity {result.diversity:.1%}: accuracy on the classes with the fewest images")
+    if paired := result.comparison:
+        difference, low, high = (100 * x for x in (paired.difference, paired.difference_low, paired.difference_high))
+        terminal.note(
+            f"Source-only {paired.source_only_accuracy:.1%}; difference {difference:+.1f} points "
+            f"(95% interval {low:+.1f} to {high:+.1f}; McNemar {paired.p_text})"
+        )
+        colour = "yellow" if not paired.significant else "green" if difference > 0 else "red"
+        terminal.note(paired.conclusion, f"bold {colour}")
+    elif result.no_comparison:
+        terminal.note(result.no_comparison)

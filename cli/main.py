@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from . import adapt, cache, demo, evaluate, export, methods, predict, score, train
+from . import adapt, cache, demo, evaluate, export, methods, predict, sample, score, train
 
 app = typer.Typer(
     help="Adapt an image classifier to unlabelled images from a new domain, score it, export it and predict.",
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command()(adapt.adapt)
 app.command()(train.train)
 app.command()(score.score)
+app.command()(sample.sample)
 app.command()(evaluate.evaluate)
 app.command()(export.export)
 app.command()(predict.predict)

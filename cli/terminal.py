@@ -61,11 +61,11 @@ class Terminal(Reporter):
         self._console.print(table)
         self._console.print()
 
-    def finish(self, skipped: Sequence[tuple[str, str]]) -> None:
+    def finish(self, skipped: Sequence[tuple[str, str]], fate: str = "They are left out of these figures.") -> None:
         """List the first images that could not be read, and exit with 3 if there are any."""
         for name, cause in skipped[:5]:
             self.note(f"Skipped {name}: {cause}", "yellow")
-        self.exit_if_unread(len(skipped), "They are left out of these figures.")
+        self.exit_if_unread(len(skipped), fate)
 
     def exit_if_unread(self, count: int, where: str) -> None:
         if count:

@@ -1,15 +1,26 @@
 """Measuring a model on labelled images."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..images import check_readable, match_classes
+from .paired import Z95, Comparison, compare
 from .pipeline import Record
 
-_Z95 = 1.96
+CONFIDENT = 0.9
+_WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:[.,]0{1,2})?")
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A cell of the confusion matrix."""
+
+    label: str
+    predicted: str
+    count: int
 
 
 @dataclass(frozen=True)
@@ -23,30 +34,89 @@ class Evaluation:
     """Over the classes that the data holds."""
     count: int
     class_accuracy: dict[str, float]
+    class_count: dict[str, int]
+    confusion: list[Confusion]
+    """The cells that are not empty, row by row."""
+    determinacy: float | None
+    """The share of the right predictions that have a probability of 0.9 or more. None if none is right."""
+    diversity: float
+    rare_classes: list[str]
+    """Diversity is the accuracy on these: the quarter of the classes with the fewest images, and any that tie."""
+    classes: list[str]
     skipped: list[tuple[str, str]]
+    unlabelled: int = 0
+    """Rows that were left out for having no label."""
+    comparison: Comparison | None = None
+    no_comparison: str | None = None
+    """Why a run that was adapted has no comparison."""
+
+    def mistakes(self) -> list[Confusion]:
+        """The cells off the diagonal, commonest first."""
+        return sorted((cell for cell in self.confusion if cell.label != cell.predicted), key=lambda cell: -cell.count)
+
+    def weakest_classes(self) -> list[str]:
+        return sorted(self.class_accuracy, key=lambda name: (self.class_accuracy[name], -self.class_count[name]))
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
-    centre = (right + _Z95**2 / 2) / (count + _Z95**2)
-    margin = _Z95 * math.sqrt(right * (count - right) / count + _Z95**2 / 4) / (count + _Z95**2)
+    centre = (right + Z95**2 / 2) / (count + Z95**2)
+    margin = Z95 * math.sqrt(right * (count - right) / count + Z95**2 / 4) / (count + Z95**2)
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 def evaluate_records(model: str, records: Iterable[Record], classes: list[str]) -> Evaluation:
-    totals, right = np.zeros((2, len(classes)), np.int64)
+    return evaluate_pairs(model, ((record, None) for record in records), classes)
+
+
+def evaluate_pairs(model: str, pairs: Iterable[tuple[Record, int | None]], classes: list[str]) -> Evaluation:
+    """Each record comes with the class that the source-only model gives its image, if there is such a model."""
+    cells: Counter[tuple[int, int]] = Counter()
+    outcomes: Counter[tuple[bool, bool]] = Counter()
     index: dict[str, int] = {}
-    skipped = []
-    for record in records:
+    skipped, confident = [], 0
+    for record, baseline in pairs:
         assert record.label is not None
         if record.label not in index:
-            index |= match_classes([record.label], classes)
+            index[record.label] = _class_of(record.label, classes)
         if record.error is not None:
             skipped.append((record.name, record.error))
             continue
-        totals[index[record.label]] += 1
-        right[index[record.label]] += record.outputs[0].argmax() == index[record.label]
-    count, correct = int(totals.sum()), int(right.sum())
+        label, predicted = index[record.label], int(record.outputs[0].argmax())
+        cells[label, predicted] += 1
+        confident += predicted == label and bool(record.outputs[0][predicted] >= CONFIDENT)
+        if baseline is not None:
+            outcomes[baseline == label, predicted == label] += 1
+    count = cells.total()
     check_readable(count, skipped, "the labelled data")
-    by_class = {classes[label]: float(right[label] / totals[label]) for label in np.flatnonzero(totals)}
-    mean = sum(by_class.values()) / len(by_class)
-    return Evaluation(model, correct / count, *wilson_interval(correct, count), mean, count, by_class, skipped)
+    totals: Counter[int] = Counter()
+    for (label, _), images in sorted(cells.items()):
+        totals[label] += images
+    right = sum(cells[label, label] for label in totals)
+    by_class = {classes[label]: cells[label, label] / images for label, images in totals.items()}
+    few = sorted(totals.values())[(len(totals) - 1) // 4]
+    rare = [label for label, images in totals.items() if images <= few]
+    return Evaluation(
+        model,
+        right / count,
+        *wilson_interval(right, count),
+        mean_class_accuracy=sum(by_class.values()) / len(by_class),
+        count=count,
+        class_accuracy=by_class,
+        class_count={classes[label]: images for label, images in totals.items()},
+        confusion=[Confusion(classes[row], classes[column], images) for (row, column), images in sorted(cells.items())],
+        determinacy=confident / right if right else None,
+        diversity=sum(cells[label, label] for label in rare) / sum(totals[label] for label in rare),
+        rare_classes=[classes[label] for label in rare],
+        classes=classes,
+        skipped=skipped,
+        comparison=compare(right, outcomes[False, True], outcomes[True, False], count) if outcomes else None,
+    )
+
+
+def _class_of(label: str, classes: list[str]) -> int:
+    """A spreadsheet saves the label 007 as 7, and pandas saves 7 as 7.0 in a column with gaps."""
+    if (number := _WHOLE_NUMBER.fullmatch(label)) and label not in classes:
+        same = [index for index, name in enumerate(classes) if re.fullmatch(f"0*{number[1]}", name)]
+        if len(same) == 1:
+            return same[0]
+    return match_classes([label], classes)[label]

@@ -25,19 +25,19 @@ def legend(entries: Iterable[tuple[str, str]]) -> Html:
     return tag("p", *(tag("span", tag("i", kind=colour), name(text)) for colour, text in entries), kind="legend")
 
 
-def curve(steps: Sequence[float], values: Sequence[float], colour: str, description: str) -> Html:
+def curve(points: Sequence[tuple[float, float]], colour: str, description: str) -> Html:
     """A loss by step. A long one is averaged in equal stretches."""
-    stretches = np.array_split(np.array([steps, values]).T, min(len(steps), _CURVE_POINTS))
+    stretches = np.array_split(np.array(points), min(len(points), _CURVE_POINTS))
     across, up = np.array([stretch.mean(axis=0) for stretch in stretches]).T
     left, right, top, bottom, ticks = 44, 312, 10, 130, _ticks(min(0, up.min()), max(0, up.max()))
-    xs = np.interp(across, (0, steps[-1]), (left, right))
+    xs = np.interp(across, (0, points[-1][0]), (left, right))
     ys, levels = (np.interp(part, (ticks[0], ticks[-1]), (bottom, top)) for part in (up, ticks))
     return tag(
         "svg",
         *(tag("line", x1=left, x2=right, y1=y, y2=y) for y in levels),
         *(tag("text", f"{t:g}", x=left - 6, y=y + 4, text_anchor="end") for t, y in zip(ticks, levels, strict=True)),
         tag("text", "0", x=left, y=bottom + 16),
-        tag("text", f"step {steps[-1]:,.0f}", x=right, y=bottom + 16, text_anchor="end"),
+        tag("text", f"step {points[-1][0]:,.0f}", x=right, y=bottom + 16, text_anchor="end"),
         tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True)), kind=colour),
         tag("circle", cx=xs[-1], cy=ys[-1], r=2.5, kind=colour),
         viewBox="0 0 320 150",

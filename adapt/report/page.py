@@ -49,6 +49,11 @@ def tile(label: str, value: str, detail: str) -> Html:
     return tag("div", tag("p", label), tag("p", value, kind="value"), note(detail), kind="tile")
 
 
+def change(*values: str) -> Html:
+    """A figure, after any that it replaced."""
+    return joined(*(tag("span", f"{value} → ", kind="was") for value in values[:-1]), values[-1])
+
+
 def tiles(parts: Iterable[Html]) -> Html:
     return tag("div", *parts, kind="tiles")
 

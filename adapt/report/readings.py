@@ -89,12 +89,12 @@ def _work(module: nn.Module, run: Callable[[], Tensor]) -> tuple[int, Tensor]:
     spent = []
 
     def count(layer: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, Tensor):
-            fan_in = layer.weight[0].numel() if isinstance(layer, nn.Linear | nn.Conv2d) else 0
+        fan_in = layer.weight[0].numel() if isinstance(layer, nn.Linear | nn.Conv2d) else 0
+        if isinstance(output, Tensor) and (fan_in or not any(True for _ in layer.children())):
             spent.append(output.numel() * (fan_in + _WORK_PER_VALUE))
 
     # A hook for all modules, since scripted ones refuse their own. Their weights are then the only sign of their size.
-    with nn.modules.module.register_module_forward_hook(lambda *call: None if call[0]._modules else count(*call)):
+    with nn.modules.module.register_module_forward_hook(count):
         result = run()
     return max(sum(spent), sum(weight.numel() for weight in module.parameters())), result
 

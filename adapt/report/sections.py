@@ -1,6 +1,7 @@
 """The charts of a run's report. Each takes the models' readings by caption, with the one that ships last."""
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -20,10 +21,10 @@ def curves(history: Mapping[str, Sequence[Mapping[str, float]]]) -> Html:
     drawn = []
     for stage, entries in history.items():
         for key, (loss, colour) in _LOSSES.items():
-            logged = [entry for entry in entries if key in entry]
-            if any(values := [entry[key] for entry in logged]):  # a stage with no method logs a target loss of 0
-                caption = f"{stage}: {loss}"
-                drawn.append((caption, charts.curve([entry["step"] for entry in logged], values, colour, caption)))
+            # While no method is at work, the target loss is logged as 0.
+            logged = ((entry["step"], entry[key]) for entry in entries if key in entry)
+            if points := list(dropwhile(lambda point: not point[1], logged)):
+                drawn.append((caption := f"{stage}: {loss}", charts.curve(points, colour, caption)))
     if not drawn:
         return section("Training curves", "Nothing was trained in this run.")
     explanation = "Losses on single batches. A target loss is the method's own, and need not fall."

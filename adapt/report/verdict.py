@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .markup import Html, joined, tag
-from .page import Tone, banner, note, tile, tiles
+from .page import Tone, banner, change, note, tile, tiles
 
-_CHECK = "To settle it, label 100 random images: run uda sample, then uda evaluate."
+_CHECK = joined("label 100 random images: run ", tag("code", "uda sample"), ", then ", tag("code", "uda evaluate"), ".")
 
 
 def baseline_name(record: Mapping[str, Any]) -> str:
@@ -28,14 +28,15 @@ def verdict(record: Mapping[str, Any]) -> tuple[str, str, Tone]:
         explanation = f"So {baseline} was kept. Check below that the images are the ones you meant."
         return "Unclear: the target does not seem to show the model's classes", explanation, "doubt"
     if result["verdict"] == "improved":
-        explanation = f"The adapted model is very likely more accurate on the target than {baseline}."
-        return "Improved: adapting helped", explanation, "good"
+        explanation = f"By the estimate, the adapted model is more accurate on the target than {baseline}."
+        return "Improved: adapting very likely helped", explanation, "good"
     if result["verdict"] == "unchanged":
         return "Unchanged: adapting made little difference", f"Expect about the accuracy of {baseline}.", "plain"
     if not result.get("source_only_estimated_accuracy"):
-        explanation = "This recipe trains no source-only model. Label some images, and run uda evaluate."
+        explanation = "This recipe trains no source-only model, so the figures are for the adapted one alone."
         return "Unclear: there is no model to compare with", explanation, "doubt"
-    return "Unclear: the images alone cannot show a gain", _CHECK, "doubt"
+    explanation = f"The adapted model was kept, but it may be no better than {baseline}."
+    return "Unclear: the images alone cannot show a gain", explanation, "doubt"
 
 
 def opening(record: Mapping[str, Any], subject: str) -> Html:
@@ -50,15 +51,9 @@ def opening(record: Mapping[str, Any], subject: str) -> Html:
     when = ", before and after" if compared else ""
     figures = [
         tile(
-            f"Estimated accuracy{when}", _change([f"{e['value']:.0%}" for e in estimates]), f"90% interval: {interval}"
+            f"Estimated accuracy{when}", change(*[f"{e['value']:.0%}" for e in estimates]), f"90% interval: {interval}"
         ),
-        tile(f"LSD{when}", _change([f"{lsd:.3f}" for lsd in lsds]), "Lower is smoother, but not always more accurate"),
+        tile(f"LSD{when}", change(*[f"{lsd:.3f}" for lsd in lsds]), "Lower is smoother, but not always more accurate"),
     ]
     caveat = "No target label was read. The estimate cannot see a whole group of images taking one wrong class."
-    if result["verdict"] != "unclear":
-        caveat += " To be sure, label 100 random images: run uda sample, then uda evaluate."
-    return joined(top, tiles(figures), note(caveat))
-
-
-def _change(values: list[str]) -> Html:
-    return joined(*(tag("span", f"{value} → ", kind="was") for value in values[:-1]), values[-1])
+    return joined(top, tiles(figures), note(caveat, " To be sure, ", _CHECK))

@@ -1,0 +1,54 @@
+"""`uda sample`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def sample(
+    context: typer.Context,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[INPUT]...", help="The images to draw from.  [default: the run's target]"),
+    ] = None,
+    model: options.Model = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write. It must not exist.")] = Path("sample.csv"),
+    count: Annotated[int, typer.Option(help="How many images.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed draws the same images.")] = 0,
+    image_column: options.ImageColumn = None,
+    dataset_config: options.DatasetConfig = None,
+    revision: options.Revision = None,
+    json: options.Json = False,
+) -> None:
+    """Pick random images for you to label.
+
+    Fill in the file's label column, and `uda evaluate` tells whether adapting helped.
+
+    \b
+    Examples:
+      uda sample
+      uda sample this-week/ --count 200 --out this-week.csv
+    """
+    from ..adapt import sample
+    from .terminal import Terminal, print_json
+
+    terminal, reading = Terminal(), options.reading(context)
+    result = sample(inputs or None, model, out, count=count, seed=seed, options=reading, reporter=terminal)
+    if json:
+        print_json(result)
+    drawn = "all the readable images, shuffled" if result.count < count else "drawn at random"
+    terminal.note(f"Wrote {result.path}: {result.count:,} to label, {drawn}.", "bold")
+    if result.images_folder:
+        terminal.note(f"Images with no file of their own were written to {result.images_folder}.")
+    if result.classes_file:
+        terminal.note(f"The {len(result.classes):,} classes are listed in {result.classes_file}.")
+    elif result.classes:
+        terminal.note(f"The classes: {', '.join(result.classes)}")
+    terminal.note("Fill in the label column from the top. Rows left empty are ignored. Then run:")
+    words = ["uda", "evaluate", str(result.path), *(["--model", str(result.model)] if result.model else [])]
+    terminal.note(f"  {shlex.join(words)}", "bold")
+    terminal.finish(result.skipped, "None of them is in the sample.")

@@ -1,0 +1,60 @@
+"""Comparing two models on the same labelled images. Only those on which one is right and the other wrong can tell."""
+
+import math
+from dataclasses import dataclass
+
+Z95 = 1.96
+_LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The adapted model against the source-only one."""
+
+    source_only_accuracy: float
+    fixed: int
+    broken: int
+    """Images that only the adapted model gets right, and that only the source-only model does."""
+    difference: float
+    difference_low: float
+    difference_high: float
+    """Of the accuracies, with a 95% Bonett-Price interval."""
+    p_value: float
+    """Of McNemar's exact test, two-sided."""
+    conclusion: str
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value < _LEVEL
+
+    @property
+    def p_text(self) -> str:
+        return "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
+
+
+def compare(right: int, fixed: int, broken: int, count: int) -> Comparison:
+    """`right` is how many of the `count` images the adapted model gets right."""
+    difference, (low, high) = (fixed - broken) / count, paired_interval(fixed, broken, count)
+    p_value = mcnemar(fixed, broken)
+    changes = f"fixed {fixed:,} and broke {broken:,} of {count:,} {'image' if count == 1 else 'images'}"
+    if p_value >= _LEVEL:
+        conclusion = f"These labels cannot tell the two models apart: adapting {changes}, which could be chance."
+    else:
+        outcome = "helped" if fixed > broken else "did harm"
+        conclusion = f"Adapting {outcome}: it {changes}, which is unlikely to be chance."
+    return Comparison((right - fixed + broken) / count, fixed, broken, difference, low, high, p_value, conclusion)
+
+
+def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
+    """Wald's interval after adding one image to each count, which keeps its coverage when they are small or zero."""
+    gained, lost = (fixed + 1) / (count + 2), (broken + 1) / (count + 2)
+    margin = Z95 * math.sqrt((gained + lost - (gained - lost) ** 2) / (count + 2))
+    return max(-1.0, gained - lost - margin), min(1.0, gained - lost + margin)
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The chance that fair coins split at least this unevenly. In logarithms, since the counts can be huge."""
+    tosses = fixed + broken
+    scale = math.lgamma(tosses + 1) - tosses * math.log(2)
+    terms = (scale - math.lgamma(k + 1) - math.lgamma(tosses - k + 1) for k in range(min(fixed, broken) + 1))
+    return min(1.0, 2 * math.fsum(map(math.exp, terms)))
