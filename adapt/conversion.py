@@ -1,11 +1,10 @@
 """Turning a torch module that takes decoded images into an ONNX graph."""
 
+import gc
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import onnx
 import torch
@@ -13,16 +12,18 @@ from torch import nn
 
 from ..images import RunError
 from ..infer.session import INPUT
+from .attention import with_split_attention
 
 OPSET = 20
+_FUSED_ATTENTION_OPSET = 23
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser log advice that is meant for whoever calls them, not for our users."""
+    """The exporter logs advice that is meant for whoever calls it, not for our users."""
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
-    placeholder = logging.NullHandler()  # or their `logging.warning` would configure the user's root logger
+    placeholder = logging.NullHandler()  # or its `logging.warning` would configure the user's root logger
     logging.root.addHandler(placeholder)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -32,18 +33,35 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, any_batch: bool) -> onnx.ModelProto:
-    """A self-contained graph that takes (batch, size, size, 3) bytes. Without `any_batch` it takes one image."""
-    example = torch.zeros(2 if any_batch else 1, image_size, image_size, 3, dtype=torch.uint8)
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes so many objects that the collector would walk all of torch's, time and again."""
+    enabled = gc.isenabled()
+    gc.disable()
     try:
-        with _quiet():
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, portable: bool) -> onnx.ModelProto:
+    """A self-contained graph that takes (batch, size, size, 3) bytes.
+
+    A `portable` one takes any batch, and keeps to operators that other runtimes have. The other kind is for this
+    machine's onnxruntime alone: it takes one image, converts sooner and runs faster.
+    """
+    ready = with_split_attention(module, fused=not portable)
+    example = torch.zeros(2 if portable else 1, image_size, image_size, 3, dtype=torch.uint8)
+    try:
+        with _quiet(), _uncollected():
             program = torch.onnx.export(
-                module.eval(),
+                ready.eval(),
                 (example,),
                 input_names=[INPUT],
                 output_names=list(outputs),
-                dynamic_shapes=({0: "batch"},) if any_batch else None,
-                opset_version=OPSET,
+                dynamic_shapes=({0: "batch"},) if portable else None,
+                opset_version=OPSET if portable or ready is module else _FUSED_ATTENTION_OPSET,
                 dynamo=True,
                 verbose=False,
             )
@@ -65,16 +83,3 @@ def _forget_origins(graph: onnx.GraphProto) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _forget_origins(attribute.g)
-
-
-def with_int8_matrices(model: onnx.ModelProto, *, reduce_range: bool) -> bytes:
-    """Multiply by the weight matrices in int8, with the activations' scale taken from each input."""
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    model.graph.ClearField("value_info")  # the quantiser infers shapes itself, and rejects any that differ
-    with tempfile.TemporaryDirectory() as folder, _quiet():
-        path = Path(folder, "int8.onnx")
-        quantize_dynamic(
-            model, path, ["MatMul"], per_channel=True, reduce_range=reduce_range, weight_type=QuantType.QInt8
-        )
-        return path.read_bytes()

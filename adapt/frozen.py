@@ -22,6 +22,8 @@ from .cache import Cache
 
 # int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
 _INT8_AGREEMENT = 0.97
+# Changed when the graph gets faster and its features stay as they were, so that they need not be computed again.
+_GRAPH_VERSION = b"graph 2"
 
 
 class FrozenPass:
@@ -78,36 +80,47 @@ class FrozenPass:
     def _compute(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
         with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
             if self._forward is None:
-                self._forward = Session(self._graph(), "cpu") if self._device.type == "cpu" else self._in_torch
+                self._forward = Session(self._graph(), "cpu") if self._device.type == "cpu" else self._on_device()
         with np.errstate(over="ignore"):
             output = np.ascontiguousarray(self._forward(pixels)[0], dtype=np.float16)
         if not np.isfinite(output).all():
             raise RunError("The backbone's output is not finite in half precision. Check its weights.")
         return [output]
 
+    def _on_device(self) -> Forward:
+        if self._device.type == "cuda" and self._network.tail().channels_last:
+            # Decoded images are channels-last already, and tensor cores want the kernels so too.
+            for layer in self._prefix.modules():
+                if isinstance(layer, torch.nn.Conv2d):
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        return self._in_torch
+
     @torch.no_grad()
     def _in_torch(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        images = torch.from_numpy(pixels)
+        if self._device.type == "cuda":  # from pinned memory, the copy runs while the first kernels are queued
+            images = images.pin_memory().to(self._device, non_blocking=True)
         with torch.autocast("cuda", torch.bfloat16, enabled=self.precision == "bf16"):
-            output = self._prefix.to(self._device)(torch.from_numpy(pixels).to(self._device))
+            output = self._prefix.to(self._device)(images.to(self._device))
         return [output.float().cpu().numpy()]
 
     def _graph(self) -> bytes:
         with closing(Cache()) as cache:
-            graph = cache.get(self._key)
+            graph = cache.get(self._key + _GRAPH_VERSION)
             if graph is None:
                 with self._reporter.task("Preparing the backbone for this processor"):
                     graph = self._convert()
-                cache.put(self._key, graph)
+                cache.put(self._key + _GRAPH_VERSION, graph)
         return graph
 
     def _convert(self) -> bytes:
-        from .conversion import to_onnx, with_int8_matrices
+        from .conversion import to_onnx
+        from .int8 import LARGEST_WEIGHT, with_scales_from_the_image
 
-        model = to_onnx(self._prefix, self._resize.size, ["output"], any_batch=False)
-        exact: bytes = model.SerializeToString()
+        exact: bytes = to_onnx(self._prefix, self._resize.size, ["output"], portable=False).SerializeToString()
         if self.precision == "fp32":
             return exact
-        quantised = with_int8_matrices(model, reduce_range=self.precision == "int7")
+        quantised = with_scales_from_the_image(exact, LARGEST_WEIGHT[self.precision])
         pattern = probe_images(self._resize.size, 1)
         ours, theirs = Session(quantised, "cpu")(pattern)[0].ravel(), self._in_torch(pattern)[0].ravel()
         return quantised if ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs) else exact

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..images import ImageSet, Input, ReadOptions, open_images
+from ..infer.exports import served_file
 from ..infer.predictor import Predictor
 from ..infer.progress import Reporter
-from ..infer.runs import EXPORTED, Location, default_target, is_latest, is_model_file, open_run
+from ..infer.runs import Location, default_target, is_latest, is_model_file, open_run
 
 Inputs: TypeAlias = Input | Sequence[Input]
 
@@ -30,12 +31,12 @@ def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions |
     return open_images(inputs, labels=False, options=options or ReadOptions())
 
 
-def open_predictor(path: Path, device: str, reporter: Reporter) -> Predictor:
+def open_predictor(path: Path, device: str, reporter: Reporter, *, threads: int = 1) -> Predictor:
     """A run is exported first if it has not been."""
-    if path.is_dir() and not (path / EXPORTED).is_file():
+    if path.is_dir() and not served_file(path).is_file():
         from .exporting import export
 
         export(path, reporter=reporter)
-    predictor = Predictor(path, device=device)
-    reporter.note(f"Running on {predictor.provider}")
+    predictor = Predictor(path, device=device, threads=threads)
+    reporter.note(f"Running on {predictor.provider}: {predictor.path} ({predictor.metadata.precision})")
     return predictor

@@ -11,8 +11,21 @@ from . import options
 def export(
     context: typer.Context,
     model: Annotated[Path | None, typer.Option(help="A run folder.  [default: the latest run]")] = None,
-    out: Annotated[Path | None, typer.Option(help="The file to write.  [default: model.onnx in the run]")] = None,
-    precision: Annotated[str, typer.Option(metavar="fp32", help="The precision of the weights.")] = "fp32",
+    out: Annotated[
+        Path | None, typer.Option(help="The file to write.  [default: in the run, for predict to use]")
+    ] = None,
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="fp32|fp16|int8", help="int8 is for CPUs and fp16 for GPUs. Both are checked against fp32."
+        ),
+    ] = "fp32",
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="IMAGES", help="Images to calibrate and check on. May repeat.  [default: the run's target]"
+        ),
+    ] = None,
     backbone: options.OwnBackbone = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -22,23 +35,36 @@ def export(
     interpolation: options.Interpolation = None,
     mean: options.Mean = None,
     std: options.Std = None,
+    image_column: options.ImageColumn = None,
+    dataset_config: options.DatasetConfig = None,
+    revision: options.Revision = None,
     json: options.Json = False,
 ) -> None:
     """Write a run's model as one self-contained ONNX file.
 
     \b
-    Example:
+    Examples:
+      uda export --precision int8
       uda export --model runs/daln --out model.onnx
     """
     from ..adapt import export
     from .terminal import Terminal, print_json
 
     terminal = Terminal()
-    result = export(options.one_model(context), out, precision=precision, reporter=terminal)
+    result = export(
+        options.one_model(context),
+        out,
+        precision=precision,
+        target=target or None,
+        options=options.reading(context),
+        reporter=terminal,
+    )
     if json:
         print_json(result)
-    images = f"{result.checked_images} of the run's images" if result.checked_images else "test patterns"
-    terminal.note(
-        f"Wrote {result.path} ({result.size / 1e6:.1f} MB). "
-        f"On {images} it is within {result.largest_difference:.1g} of torch."
-    )
+    terminal.note(f"Exported {result.path} ({result.precision}, {result.size / 1e6:.1f} MB).")
+    if result.largest_difference is not None:
+        images = f"{result.checked_images} images" if result.checked_images else "test patterns"
+        terminal.note(f"On {images}, fp32 is within {result.largest_difference:.1g} of torch.")
+    if fidelity := result.fidelity:
+        kept = f", with {fidelity.float_share:.0%} of the layers kept in fp32" if fidelity.float_share else ""
+        terminal.note(f"In {result.precision}{kept}, {fidelity}.")

@@ -1,5 +1,6 @@
 """`uda predict`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ def predict(
     model: options.Model = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .jsonl or .parquet file.  [default: CSV on stdout]")] = None,
     min_confidence: Annotated[float, typer.Option(help="Leave the label empty below this confidence.")] = 0.0,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Do only the Ith of N parts, counted from 1.")] = "1/1",
     resume: options.Resume = False,
     device: options.Device = "auto",
     image_column: options.ImageColumn = None,
@@ -29,7 +31,12 @@ def predict(
     Examples:
       uda predict
       uda predict photos/ --model model.onnx --out predictions.csv
+      uda predict photos/ --shard 2/4 --out part-2.parquet
     """
+    if not (part := re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", shard)):
+        raise typer.BadParameter(
+            f"write the part and the number of parts, as in 2/4, not {shard!r}.", param_hint="--shard"
+        )
     from ..adapt import predict
     from .terminal import Terminal
 
@@ -38,6 +45,7 @@ def predict(
         inputs or None,
         model,
         out,
+        shard=(int(part[1]), int(part[2])),
         resume=resume,
         min_confidence=min_confidence,
         device=device,

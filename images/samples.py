@@ -4,7 +4,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from .errors import InputError, UnreadableImage
@@ -52,15 +52,37 @@ class ImageSet:
     count: int | None
     locations: list[str]
     unlabelled: int = 0
+    seek: Callable[[int], Iterator[Sample]] | None = field(default=None, repr=False)
+    """The samples from a position on, for an input in which passing over the earlier ones would mean reading them."""
 
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
+
+    def starting_at(self, position: int) -> Iterator[Sample]:
+        return self.seek(position) if self.seek else islice(self, position, None)
+
+    def shard(self, number: int, total: int) -> "ImageSet":
+        """The `number`th of `total` consecutive parts, from 1. With no `count`, the parts take turns instead."""
+        if not 1 <= number <= total:
+            raise InputError(f"There is no shard {number}/{total}. Shards are numbered from 1, as in 1/4 to 4/4.")
+        if self.count is None:
+            return ImageSet(lambda: islice(self, number - 1, None, total), None, self.locations)
+        start, stop = self.count * (number - 1) // total, self.count * number // total
+        return ImageSet(lambda: islice(self.starting_at(start), stop - start), stop - start, self.locations)
 
 
 def joined(parts: Sequence[ImageSet], locations: list[str]) -> ImageSet:
     counts = [part.count for part in parts if part.count is not None]
     count = sum(counts) if len(counts) == len(parts) else None
-    return ImageSet(lambda: chain.from_iterable(parts), count, locations, sum(part.unlabelled for part in parts))
+
+    def seek(position: int) -> Iterator[Sample]:
+        for part, length in zip(parts, counts, strict=True):
+            if position < length:
+                yield from part.starting_at(max(0, position))
+            position -= length
+
+    unlabelled = sum(part.unlabelled for part in parts)
+    return ImageSet(lambda: chain.from_iterable(parts), count, locations, unlabelled, None if count is None else seek)
 
 
 def check_readable(read: int, skipped: Sequence[tuple[str, str]], what: str) -> None:

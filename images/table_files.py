@@ -1,8 +1,10 @@
 """Parquet files and `save_to_disk` folders. Read with pyarrow alone, which is quick to import and never goes online."""
 
 import json
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -43,40 +45,57 @@ def open_saved(given: str, labels: bool, options: ReadOptions) -> ImageSet:
         if not files:
             return joined([], [])
         features = json.loads((folder / "dataset_info.json").read_bytes()).get("features") or {}
-        rows = 0
+        lengths = []
         for file in files:
             with pa.memory_map(str(file)) as mapped:  # counting then touches no image
                 reader = pa.ipc.open_stream(mapped)
                 schema = reader.schema
-                rows += sum(batch.num_rows for batch in reader)
+                lengths.append(sum(batch.num_rows for batch in reader))
 
-    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
-        for file in files:
+    def batches(columns: list[str], skip: int = 0) -> Iterator[pa.RecordBatch]:
+        first, skip = _part_holding(skip, lengths)
+        for file in files[first:]:
             # Read, not mapped: mapped pages would pile up in the process's resident memory.
             with _reading(file), pa.OSFile(str(file)) as stream:
-                for batch in pa.ipc.open_stream(stream):
+                for batch in _after(skip, pa.ipc.open_stream(stream)):
                     for start in range(0, batch.num_rows, BATCH_ROWS):
                         yield batch.select(columns).slice(start, BATCH_ROWS)
+            skip = 0
 
-    table = Table(str(folder), schema, features, rows, batches, relative_to(folder.parent))
+    table = Table(str(folder), schema, features, sum(lengths), batches, relative_to(folder.parent), batches)
     return open_table(table, labels, options, [str(folder.resolve())])
 
 
 def _parquet_table(file: Path) -> Table:
     location = file.resolve()
 
-    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def batches(columns: list[str], skip: int = 0) -> Iterator[pa.RecordBatch]:
         # With a buffer and no read-ahead, a row group of any size is decoded a page at a time.
         with (
             _reading(file),
             location.open("rb") as stream,
             pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False) as parquet,
         ):
-            yield from parquet.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
+            groups = range(parquet.num_row_groups)
+            first, skip = _part_holding(skip, [parquet.metadata.row_group(group).num_rows for group in groups])
+            yield from _after(skip, parquet.iter_batches(BATCH_ROWS, groups[first:], columns, use_threads=False))
 
     with _reading(file), location.open("rb") as stream, pq.ParquetFile(stream) as parquet:
         schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        return Table(str(file), schema, stored_features(schema), rows, batches, relative_to(file.parent))
+        return Table(str(file), schema, stored_features(schema), rows, batches, relative_to(file.parent), batches)
+
+
+def _part_holding(row: int, lengths: Sequence[int]) -> tuple[int, int]:
+    """Which of some consecutive parts a row is in, and its place there."""
+    part = bisect_right(list(accumulate(lengths)), row)
+    return part, row - sum(lengths[:part])
+
+
+def _after(skip: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if skip < batch.num_rows:
+            yield batch.slice(max(0, skip))
+        skip -= batch.num_rows
 
 
 def _check_one_split(folder: Path, files: Sequence[Path]) -> None:

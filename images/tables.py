@@ -30,6 +30,8 @@ class Table:
     rows: int | None
     batches: Callable[[list[str]], Iterable[pa.RecordBatch | pa.Table]]
     locate: Callable[[str], str | Callable[[], bytes]]
+    batches_from: Callable[[list[str], int], Iterable[pa.RecordBatch]] | None = None
+    """As `batches`, from a row on, where the format can get there without reading the images before it."""
 
 
 def stored_features(schema: pa.Schema) -> dict[str, Any]:
@@ -58,16 +60,17 @@ def open_table(table: Table, labels: bool, options: ReadOptions, locations: Sequ
     if label is not None and table.rows is not None:
         unlabelled = sum(_labels(table, label, batch).count(None) for batch in table.batches([label]))
 
-    def samples() -> Iterator[Sample]:
-        row = 0
-        for batch in table.batches([image] if label is None else [image, label]):
+    def samples(row: int = 0) -> Iterator[Sample]:
+        columns = [image] if label is None else [image, label]
+        for batch in table.batches_from(columns, row) if table.batches_from else table.batches(columns):
             names = [None] * batch.num_rows if label is None else _labels(table, label, batch)
             for value, name in zip(batch.column(image).to_pylist(), names, strict=True):
                 if name is not None or not labels:
                     yield _sample(table, row, value, name)
                 row += 1
 
-    return ImageSet(samples, None if table.rows is None else table.rows - unlabelled, list(locations), unlabelled)
+    count = None if table.rows is None else table.rows - unlabelled
+    return ImageSet(samples, count, list(locations), unlabelled, samples if table.batches_from and not labels else None)
 
 
 def _sample(table: Table, row: int, value: dict[str, Any] | bytes | str | None, label: str | None) -> Sample:

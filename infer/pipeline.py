@@ -65,12 +65,18 @@ def load(
 
 
 def stream(
-    items: Iterable[Item], loader: Callable[[Item], Record], forward: Forward, *, on_gpu: bool
+    items: Iterable[Item],
+    loader: Callable[[Item], Record],
+    forward: Forward,
+    *,
+    on_gpu: bool,
+    workers: int | None = None,
 ) -> Iterator[Record]:
     """Load each item and fill in its outputs, in order.
 
     On the CPU each core takes one image at a time from file to outputs. That keeps every core busy, and no
-    image's result can depend on another's, even where int8 scales are taken from the input.
+    image's result can depend on another's, even where int8 scales are taken from the input. A GPU takes batches,
+    while the cores decode the next two.
     """
 
     def fill(records: list[Record]) -> list[Record]:
@@ -85,4 +91,4 @@ def stream(
         for batch in batched(ordered_map(loader, items), GPU_BATCH):
             yield from fill(batch)
     else:
-        yield from ordered_map(lambda item: fill([loader(item)])[0], items)
+        yield from ordered_map(lambda item: fill([loader(item)])[0], items, workers)

@@ -1,9 +1,8 @@
 """Predicting with an exported model."""
 
 import hashlib
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
@@ -11,11 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..images import ImageSet, Input, InputError, ReadOptions, RunError, Sample, UnreadableImage, open_images, prepare
+from ..images import (
+    ImageSet,
+    Input,
+    InputError,
+    ReadOptions,
+    RunError,
+    Sample,
+    UnreadableImage,
+    cpu_count,
+    open_images,
+    prepare,
+)
+from .exports import served_file
 from .metadata import Metadata
-from .pipeline import Record, load, stream
+from .pipeline import Item, Record, load, stream
 from .progress import SILENT, Reporter
-from .runs import EXPORTED, Location, is_model_file, open_run
+from .runs import Location, is_model_file, open_run
 from .session import Session
 from .writers import Prediction, open_writer
 
@@ -33,19 +44,26 @@ class Written(NamedTuple):
 
 
 class Predictor:
-    """An exported model, loaded once. `model` is an `.onnx` file, or a run folder that has been exported."""
+    """An exported model, loaded once. `model` is an `.onnx` file, or a run folder that has been exported.
 
-    def __init__(self, model: Location, *, device: str = "auto") -> None:
-        self.path = Path(model)
+    On the CPU, each image gets `threads` cores. One gets through many images soonest, and more answer for one sooner.
+    """
+
+    def __init__(self, model: Location, *, device: str = "auto", threads: int = 1) -> None:
+        if threads < 1:
+            raise InputError(f"Each image needs at least one thread, not {threads}.")
+        self.path, self._workers = Path(model), max(1, cpu_count() // threads)
         if not is_model_file(model):
-            self.path = open_run(model).folder / EXPORTED
+            self.path = served_file(open_run(model).folder)
             if not self.path.is_file():
                 raise InputError(f"The run {model} has not been exported. Run `uda export --model {model}` first.")
         if self.path.stat().st_size >= 2**31:
             raise InputError(f"{self.path} is not a uda model: an ONNX file cannot be over 2 GB.")
         content = self.path.read_bytes()
         try:
-            self._session = Session(content, device)
+            with ThreadPoolExecutor(1) as meanwhile:
+                digest = meanwhile.submit(hashlib.sha256, content)
+                self._session = Session(content, device, threads=threads)
         except (InputError, RunError):
             raise
         except Exception as error:  # onnxruntime's errors share no base class
@@ -53,6 +71,7 @@ class Predictor:
                 f"{self.path} is not a uda model: onnxruntime cannot load it as one self-contained ONNX file. "
                 "Give a run folder, or a file that `uda export` wrote."
             ) from error
+        self._digest = digest.result().hexdigest()
         self.metadata = Metadata.from_entries(self._session.metadata, self.path)
 
     @property
@@ -75,7 +94,7 @@ class Predictor:
         if isinstance(images, np.ndarray) or (
             isinstance(images, list | tuple) and all(isinstance(image, Image.Image | np.ndarray) for image in images)
         ):
-            records = stream(enumerate(images), self._prepare, self._session, on_gpu=self._session.on_gpu)
+            records = self._stream(enumerate(images), self._prepare)
         else:
             records = self.records(open_images(cast(Input, images), labels=False, options=options or ReadOptions()))
         return [self._prediction(record) for record in records]
@@ -83,33 +102,31 @@ class Predictor:
     def records(self, samples: Iterable[Sample]) -> Iterator[Record]:
         """Stream the graph's outputs for each image: its probabilities, its LSD and its embedding."""
         resize = self.metadata.resize
-        return stream(samples, lambda sample: load(sample, resize), self._session, on_gpu=self._session.on_gpu)
+        return self._stream(samples, lambda sample: load(sample, resize))
 
     def write(
         self,
         images: ImageSet,
         out: Path | None,
         *,
+        shard: tuple[int, int] = (1, 1),
         resume: bool = False,
         min_confidence: float = 0.0,
         reporter: Reporter = SILENT,
     ) -> Written:
-        """Write a row for each image to `out`, or as CSV to stdout."""
-        job = self._job(images, min_confidence) if out else ""
-        with open_writer(out, job=job, resume=resume) as writer:
+        """Write a row for each image to `out`, or as CSV to stdout. The `shard` (2, 4) is the second part of four."""
+        job = hashlib.sha256(repr((self._digest, images.locations, images.count, shard, min_confidence)).encode())
+        images = images.shard(*shard)
+        with open_writer(out, job=job.hexdigest(), resume=resume) as writer:
+            samples = iter(images)
+            writer.pass_over(sample.name for sample in samples)
             left = None if images.count is None else images.count - writer.done
-            for record in reporter.track(self.records(islice(images, writer.done, None)), "Predicting", left):
+            for record in reporter.track(self.records(samples), "Predicting", left):
                 writer.write([self._prediction(record, min_confidence)])
         return Written(writer.rows, writer.failed)
 
-    def _job(self, images: ImageSet, min_confidence: float) -> str:
-        """Changes with the model and with the list of images, so that rows from another job are never resumed."""
-        with self.path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(repr((images.locations, images.count, min_confidence)).encode())
-        for sample in images if images.count is not None and all(map(os.path.exists, images.locations)) else ():
-            digest.update(os.fsencode(sample.name) + b"\0")
-        return digest.hexdigest()
+    def _stream(self, items: Iterable[Item], loader: Callable[[Item], Record]) -> Iterator[Record]:
+        return stream(items, loader, self._session, on_gpu=self._session.on_gpu, workers=self._workers)
 
     def _prepare(self, numbered: tuple[int, InMemory]) -> Record:
         position, image = numbered

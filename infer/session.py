@@ -20,35 +20,34 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class Session:
-    """A loaded graph. On the CPU it uses one thread, so run it from one thread per core."""
+    """A loaded graph. On the CPU each call uses `threads` cores: one is best, given a call for every core."""
 
-    def __init__(self, model: bytes, device: str = "auto") -> None:
+    def __init__(self, model: bytes, device: str = "auto", *, threads: int = 1) -> None:
         kind, _, index = device.partition(":")
         if kind not in ("auto", "cpu", "cuda", "mps") or not (index or "0").isdecimal():
             raise InputError(f"Unknown device '{device}'. Choose from auto, cpu, cuda, cuda:N and mps.")
         if kind == "mps" and sys.platform != "darwin":  # on a Mac it means the CPU, since onnxruntime has no MPS
             raise InputError("There is no device 'mps' on this machine. Choose from auto, cpu and cuda.")
+        self._gpu = int(index or 0)
         providers: list[Any] = [_CPU]
         if kind in ("auto", "cuda") and _CUDA in onnxruntime.get_available_providers() and _has_cuda_driver():
             with redirect_stdout(sys.stderr):
                 onnxruntime.preload_dlls()
             # TF32 would make the answers differ from the fp32 ones that export checked.
-            providers.insert(0, (_CUDA, {"device_id": int(index or 0), "use_tf32": 0}))
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4  # failures are raised, and need not be printed as well
-        with tempfile.TemporaryDirectory() as empty:
-            # A graph may point at other files for its weights. They are looked for here, and so never found.
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", empty)
-            try:
-                self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
-            except Exception as error:  # its errors share no base class
-                if providers == [_CPU]:
-                    raise
-                # If the CPU can load the model, the fault is the GPU's.
-                self._session = onnxruntime.InferenceSession(model, options, [_CPU], enable_fallback=False)
-                if kind == "cuda":
-                    raise RunError(f"onnxruntime could not start on the GPU: {error}") from error
+            # An exhaustive search for convolution kernels would be repeated for every length of batch.
+            settings = {"device_id": self._gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+            providers.insert(0, (_CUDA, settings))
+        try:
+            self._session = _start(model, providers, threads, int8_kernels=providers == [_CPU])
+        except Exception as error:  # its errors share no base class
+            if providers == [_CPU]:
+                raise
+            self._session = _start(model, [_CPU], threads)  # if the CPU can load the model, the fault is the GPU's
+            if kind == "cuda":
+                raise RunError(f"onnxruntime could not start on the GPU: {error}") from error
+        else:
+            if providers != [_CPU] and self._session.get_providers()[0] == _CPU:  # CUDA's libraries did not load
+                self._session = _start(model, [_CPU], threads)
         self.provider: str = self._session.get_providers()[0]
         if kind == "cuda" and not self.on_gpu:
             raise InputError("onnxruntime cannot use CUDA on this machine. Check the driver, or use --device cpu.")
@@ -62,8 +61,37 @@ class Session:
         return dict(self._session.get_modelmeta().custom_metadata_map)
 
     def __call__(self, images: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        if self.on_gpu:
+            return self.run_bound(images, "cuda")
         outputs: list[NDArray[Any]] = self._session.run(None, {INPUT: images})
         return outputs
+
+    def run_bound(self, images: NDArray[np.uint8], memory: str) -> list[NDArray[Any]]:
+        """Run with the input and outputs bound in a device's `memory`: the bytes go up once, and the results down."""
+        binding = self._session.io_binding()  # one for each call, so that threads can share the session
+        pixels = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(images), memory, self._gpu)
+        binding.bind_ortvalue_input(INPUT, pixels)
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, memory, self._gpu)
+        binding.synchronize_inputs()
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        outputs: list[NDArray[Any]] = binding.copy_outputs_to_cpu()
+        return outputs
+
+
+def _start(model: bytes, providers: list[Any], threads: int, *, int8_kernels: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures are raised, and need not be printed as well
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, decoding needs the cores
+    if not int8_kernels:
+        # CUDA has none. This expands an int8 file's weights once, on loading, and not again for every batch.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    with tempfile.TemporaryDirectory() as empty:
+        # A graph may point at other files for its weights. They are looked for here, and so never found.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", empty)
+        return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
 
 
 def _has_cuda_driver() -> bool:

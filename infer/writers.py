@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from ..images import InputError, RunError, printable
+from ..images import InputError, RunError, printable, valid_unicode
 from .atomic import atomic_path, remove_leftovers
 from .formats import CSV_HEADER, FORMATS, Prediction, csv_line, holds_predictions, storable
 from .journal import Journal
@@ -24,6 +25,16 @@ class Writer:
     done: int = 0
     rows: int = 0
     failed: int = 0
+    _kept: Callable[[], Iterable[Prediction]] = list
+
+    def pass_over(self, names: Iterator[str]) -> None:
+        """Take from `names` those of the `done` rows, which must be the same as they were."""
+        for row in islice(self._kept(), self.done):
+            if row.file != valid_unicode(next(names, "")):
+                raise InputError(
+                    f"The unfinished predictions are for other images: {printable(row.file)} is no longer in its "
+                    "place. Put the input back as it was, or leave out --resume to start again."
+                )
 
     def write(self, rows: Iterable[Prediction]) -> None:
         batch = [storable(row) for row in rows]
@@ -89,7 +100,7 @@ def _to_file(out: Path, job: str, resume: bool) -> Iterator[Writer]:
         with _writing(out):
             done, failed = journal.start(job, resume)
             remove_leftovers(out)
-        writer = Writer(append, done, done, failed)
+        writer = Writer(append, done, done, failed, journal.rows)
         try:
             yield writer
         except BaseException:

@@ -69,7 +69,7 @@ def test_an_unreadable_image_gets_its_row_and_exit_code_3(uda, finished, pattern
         ("predict target --model notes.onnx", "not a uda model"),
         ("predict target --model empty", "not a run folder"),
         ("score", "no run"),
-        ("export --precision int8", "fp32 only"),
+        ("export --precision int4", "Unknown precision"),
     ],
 )
 def test_bad_input_exits_2_with_one_message_and_leaves_nothing(uda, patterns, line, message):
