@@ -23,6 +23,7 @@ MAX_PIXELS = 175_000_000  # just under the point at which Pillow itself refuses
 BACKGROUND = (255, 255, 255)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "PPM", "TIFF")
+_USUAL = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -67,8 +68,9 @@ def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if not data:
         raise UnreadableImage("empty file")
     _set_up_pillow()
+    formats = next(((name,) for start, name in _USUAL.items() if data.startswith(start)), None) or _all_formats()
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = Image.open(io.BytesIO(data), formats=formats)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         yield image
@@ -105,16 +107,23 @@ def prepare(image: Image.Image | NDArray[Any], resize: Resize) -> NDArray[np.uin
 @functools.cache
 def _set_up_pillow() -> None:
     """Done at the first image and not on import, because it is slow and Pillow has only process-wide settings."""
-    import pi_heif  # type: ignore[import-untyped]
     from PIL import PngImagePlugin
 
-    Image.init()
-    if "HEIF" not in Image.OPEN:
-        pi_heif.register_heif_opener()
     PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
     # These name no file, and concern images that are read correctly all the same.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+
+
+@functools.cache
+def _all_formats() -> tuple[str, ...]:
+    """Loading their plugins takes as long as predicting for an image, so the usual formats go without."""
+    import pi_heif  # type: ignore[import-untyped]
+
+    Image.init()
+    if "HEIF" not in Image.OPEN:
+        pi_heif.register_heif_opener()
+    return _FORMATS
 
 
 def _load(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
@@ -131,7 +140,7 @@ def _load(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
     if high[..., :3].max() >= 64:
         return image
     swapped = layout[:-1] + ("L" if layout.endswith("B") else "B")
-    again = Image.open(io.BytesIO(data), formats=_FORMATS)
+    again = Image.open(io.BytesIO(data), formats=_all_formats())
     again.tile = [t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped) for t in again.tile]
     whole = _from_array(high.astype(np.uint16) << 8 | np.asarray(again))
     whole.info = image.info

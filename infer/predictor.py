@@ -1,6 +1,7 @@
 """Predicting with an exported model."""
 
 import hashlib
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     import datasets
 
 InMemory: TypeAlias = Image.Image | NDArray[Any]
-Images: TypeAlias = Union[Location, "datasets.Dataset", InMemory, Sequence[Input], Sequence[InMemory]]
+Images: TypeAlias = Union[Location, "datasets.Dataset", InMemory, Sequence[Input], Sequence[InMemory], Sequence[Sample]]
 
 
 class Written(NamedTuple):
@@ -59,19 +60,18 @@ class Predictor:
                 raise InputError(f"The run {model} has not been exported. Run `uda export --model {model}` first.")
         if self.path.stat().st_size >= 2**31:
             raise InputError(f"{self.path} is not a uda model: an ONNX file cannot be over 2 GB.")
-        content = self.path.read_bytes()
         try:
-            with ThreadPoolExecutor(1) as meanwhile:
-                digest = meanwhile.submit(hashlib.sha256, content)
-                self._session = Session(content, device, threads=threads)
-        except (InputError, RunError):
+            with self.path.open("rb") as file, ThreadPoolExecutor(1) as meanwhile:
+                digest = meanwhile.submit(_digest, file.fileno())
+                self._session = Session(self.path, device, threads=threads)
+        except (InputError, RunError, OSError):
             raise
         except Exception as error:  # onnxruntime's errors share no base class
             raise InputError(
                 f"{self.path} is not a uda model: onnxruntime cannot load it as one self-contained ONNX file. "
                 "Give a run folder, or a file that `uda export` wrote."
             ) from error
-        self._digest = digest.result().hexdigest()
+        self._digest = digest.result()
         self.metadata = Metadata.from_entries(self._session.metadata, self.path)
 
     @property
@@ -88,6 +88,7 @@ class Predictor:
 
         `images` is any input that the commands take, a Pillow image, an array shaped (height, width[, channels]),
         a batch of such arrays, or a list of any one of these. An image in memory is named by its position.
+        For files that have been read already, pass a list of `Sample(name, None, data)`.
         """
         if isinstance(images, Image.Image) or (isinstance(images, np.ndarray) and images.ndim != 4):
             images = [images]
@@ -95,6 +96,8 @@ class Predictor:
             isinstance(images, list | tuple) and all(isinstance(image, Image.Image | np.ndarray) for image in images)
         ):
             records = self._stream(enumerate(images), self._prepare)
+        elif isinstance(images, list | tuple) and all(isinstance(image, Sample) for image in images):
+            records = self.records(cast(Sequence[Sample], images))
         else:
             records = self.records(open_images(cast(Input, images), labels=False, options=options or ReadOptions()))
         return [self._prediction(record) for record in records]
@@ -143,3 +146,9 @@ class Predictor:
         confidence = float(probabilities[best])
         label = self.classes[best] if confidence >= min_confidence else None
         return Prediction(record.name, label, confidence, float(lsd), None)
+
+
+def _digest(file: int) -> str:
+    """In one call, which needs no turn at the GIL while onnxruntime holds it."""
+    with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as content:
+        return hashlib.sha256(content).hexdigest()

@@ -4,12 +4,13 @@ import os
 import sys
 import tempfile
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import InputError, RunError
+from ..images import InputError, RunError, valid_unicode
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
 
@@ -17,12 +18,14 @@ import onnxruntime
 
 INPUT = "images"
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# Loading by path is quicker and takes half the memory. From this version it is known to read no other file either.
+_SAFE_BY_PATH = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32)
 
 
 class Session:
     """A loaded graph. On the CPU each call uses `threads` cores: one is best, given a call for every core."""
 
-    def __init__(self, model: bytes, device: str = "auto", *, threads: int = 1) -> None:
+    def __init__(self, model: bytes | Path, device: str = "auto", *, threads: int = 1) -> None:
         kind, _, index = device.partition(":")
         if kind not in ("auto", "cpu", "cuda", "mps") or not (index or "0").isdecimal():
             raise InputError(f"Unknown device '{device}'. Choose from auto, cpu, cuda, cuda:N and mps.")
@@ -80,8 +83,11 @@ class Session:
         return outputs
 
 
-def _start(model: bytes, providers: list[Any], threads: int, *, int8_kernels: bool = True) -> Any:
+def _start(model: bytes | Path, providers: list[Any], threads: int, *, int8_kernels: bool = True) -> Any:
+    if isinstance(model, Path) and not (_SAFE_BY_PATH and valid_unicode(str(model)) == str(model)):
+        model = model.read_bytes()
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever the file's suffix
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures are raised, and need not be printed as well
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, decoding needs the cores

@@ -1,0 +1,81 @@
+"""The paths that CUDA takes: on the CPU as far as that goes, and on a GPU where there is one."""
+
+import json
+import shutil
+import threading
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from uda.adapt import Trained, export
+from uda.adapt.frozen import FrozenPass, probe_images
+from uda.images import open_images
+from uda.infer import Predictor
+from uda.infer.pipeline import GPU_BATCH, Record, stream
+from uda.infer.progress import SILENT
+from uda.infer.session import Session
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+def test_bound_buffers_and_several_threads_give_the_plain_answers(finished):
+    session, threaded = Session(finished.onnx, "cpu"), Session(finished.onnx, "cpu", threads=2)
+    for images in (probe_images(32, 5), probe_images(32, 4)[::2]):
+        for outputs in zip(session(images), session.run_bound(images, "cpu"), threaded(images), strict=True):
+            np.testing.assert_allclose(outputs[1:], [outputs[0]] * 2, atol=1e-5)
+
+
+def test_the_next_batch_is_decoded_while_the_gpu_has_this_one():
+    next_loaded = threading.Event()
+
+    def loader(number):
+        if number == 2 * GPU_BATCH - 1:
+            next_loaded.set()
+        return Record(str(number), None, pixels=np.array([number]))
+
+    def forward(batch):
+        assert next_loaded.wait(30)
+        return [-batch]
+
+    records = stream(range(300), loader, forward, on_gpu=True)
+    assert [record.outputs[0].item() for record in records] == [-number for number in range(300)]
+
+
+def test_a_file_with_no_precision_and_no_statistics_opens(finished):
+    model = onnx.load(finished.onnx)
+    described = json.loads(next(entry.value for entry in model.metadata_props if entry.key == "uda"))
+    del described["precision"]
+    onnx.helper.set_model_props(model, {"uda": json.dumps(described)})
+    onnx.save(model, "old.onnx")
+    metadata = Predictor("old.onnx").metadata
+    assert (metadata.precision, metadata.statistics) == ("fp32", None)
+
+
+@pytest.mark.parametrize("name", ["model.ort", "caf\udce9.onnx"])
+def test_a_file_opens_whatever_its_name(finished, name):
+    try:
+        shutil.copy(finished.onnx, name)
+    except OSError:
+        pytest.skip("this file system takes only UTF-8")
+    assert Predictor(name).classes == ["across", "down", "rings"]
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_cuda_gives_the_cpus_answers(finished, patterns, precision):
+    file = export(finished.run, "model.onnx", precision=precision).path
+    gpu, cpu = (Predictor(file, device=device) for device in ("cuda", "cpu"))
+    assert gpu.provider == "CUDAExecutionProvider"
+    ours, theirs = ([row.confidence for row in one.predict([patterns.target] * 2)] for one in (gpu, cpu))
+    assert ours == pytest.approx(theirs, abs=1e-3 if precision == "fp32" else 0.05)
+
+
+@needs_cuda
+def test_the_frozen_pass_on_cuda_gives_the_cpus_features(finished, patterns):
+    def features(device):
+        frozen = FrozenPass(Trained.load(finished.run).network, torch.device(device), SILENT)
+        return torch.tensor(np.stack([r.outputs[0] for r in frozen(open_images(patterns.target, labels=False))]))
+
+    assert torch.cosine_similarity(features("cuda").float(), features("cpu").float()).min() > 0.99
