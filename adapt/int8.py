@@ -104,13 +104,15 @@ class _Rounding:
         if layer.is_convolution:
             return add(graph, "Conv", *inputs, **layer.node.attributes)
         # Gemm and not MatMul, which would leave the bias as a pass of its own.
-        shape = add(graph, "Concat", add(graph, "Shape", layer.input, end=-1), np.int64([len(weight)]), axis=0)
+        shape = add(
+            graph, "Concat", add(graph, "Shape", layer.input, end=-1), np.array([len(weight)], np.int64), axis=0
+        )
         return add(graph, "Reshape", add(graph, "Gemm", *inputs, transB=1), shape)
 
     def _round(self, value: ir.Value, *, grid: Grid | None = None, columns: int | None = None) -> tuple[ir.Value, Grid]:
         if value not in self._done:
             graph, grid = self._graph, grid or _grid(self._spreads[value])
-            rows = value if columns is None else add(graph, "Reshape", value, np.int64([-1, columns]))
+            rows = value if columns is None else add(graph, "Reshape", value, np.array([-1, columns], np.int64))
             self._done[value] = add(graph, "DequantizeLinear", add(graph, "QuantizeLinear", rows, *grid), *grid), grid
         return self._done[value]
 
