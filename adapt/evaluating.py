@@ -43,7 +43,8 @@ def evaluate(
         metadata, records = predictor.metadata, predictor.records(images)
     pairs: Pairs = ((record, None) for record in records)
     excuse = None
-    if isinstance(found, Path) and found.is_dir() and (run := open_run(found)).inputs("target"):
+    run = open_run(found) if isinstance(found, Path) and found.is_dir() else None
+    if run and run.record.get("result", {}).get("verdict"):  # a run with no target has none
         paired = _paired(run, records, images, device)
         pairs, excuse = (pairs, paired) if isinstance(paired, str) else (paired, None)
     result = evaluate_pairs(str(found), reporter.track(pairs, "Evaluating", images.count), metadata.classes)
@@ -55,7 +56,7 @@ def evaluate(
 
 def _paired(run: Run, records: Iterable[Record], images: ImageSet, device: str) -> Pairs | str:
     """Each record with the source-only model's class, or else a sentence that says why that cannot be had."""
-    if run.record.get("result", {}).get("shipped") == "source-only":
+    if run.record["result"].get("shipped") == "source-only":
         return "The run kept the source-only model, so there is nothing to compare it with."
     if (run.folder / SOURCE_ONLY_EXPORTED).is_file():
         others = Predictor(run.folder / SOURCE_ONLY_EXPORTED, device=device).records(images)

@@ -12,11 +12,20 @@ from shutil import rmtree
 import numpy as np
 from PIL import Image
 
-from ..images import ImageSet, InputError, ReadOptions, Resize, Sample, UnreadableImage, check_readable, decode
-from ..images.text import printable
+from ..images import (
+    ImageSet,
+    InputError,
+    ReadOptions,
+    Resize,
+    Sample,
+    UnreadableImage,
+    check_readable,
+    decode,
+    printable,
+)
 from ..infer.predictor import Predictor
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import LATEST, Location, open_run
+from ..infer.runs import Location, open_run
 from .locating import Inputs, find_model, unlabelled
 
 _LISTED_CLASSES = 50
@@ -55,11 +64,16 @@ def sample(
     folder, listing = (path.parent / f"{path.stem}-{ending}" for ending in ("images", "classes.txt"))
     if count < 1 or seed < 0:
         raise InputError(f"The count must be 1 or more and the seed 0 or more, not {count} and {seed}.")
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"Cannot write the sample to {path}. Give --out the name of a file that ends in .csv.")
+    if path.suffix.lower() != ".csv" or not _fits_a_cell(path.name):
+        raise InputError(f"Cannot write the sample to {path}. Give --out a plain file name that ends in .csv.")
     if path.exists():
         raise _in_the_way(path)
-    found = find_model(model, reporter) if model is not None or inputs is None or LATEST.is_file() else None
+    try:
+        found = find_model(model, reporter)
+    except InputError:
+        if model is not None or inputs is None:
+            raise
+        found = None  # the latest run would only have given the class names
     classes = _classes(found) if found else []
     images = unlabelled(inputs, [found] if found else [], options, reporter)
 
@@ -115,7 +129,11 @@ def _classes(model: Path) -> list[str]:
 def _own_file(chosen: Sample) -> str | None:
     """Its absolute path, which holds wherever the manifest is saved. None if it has none that a cell can hold."""
     file = chosen.content
-    return file if isinstance(file, str) and file == printable(file).strip() else None
+    return file if isinstance(file, str) and _fits_a_cell(file) else None
+
+
+def _fits_a_cell(path: str) -> bool:
+    return path == printable(path).strip()
 
 
 def _write_image(folder: Path, position: int, data: bytes) -> str:
@@ -123,7 +141,7 @@ def _write_image(folder: Path, position: int, data: bytes) -> str:
     kind = (Image.open(io.BytesIO(data)).format or "").lower()
     file = folder.absolute() / f"row-{position}.{'jpg' if kind in ('jpeg', 'mpo') else kind}"
     file.write_bytes(data)
-    return str(file)
+    return str(file) if _fits_a_cell(str(file)) else f"./{folder.name}/{file.name}"
 
 
 def _manifest(files: list[str]) -> str:

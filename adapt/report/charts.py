@@ -28,10 +28,12 @@ def legend(entries: Iterable[tuple[str, str]]) -> Html:
 def curve(points: Sequence[tuple[float, float]], colour: str, description: str) -> Html:
     """A loss by step. A long one is averaged in equal stretches."""
     stretches = np.array_split(np.array(points), min(len(points), _CURVE_POINTS))
-    across, up = np.array([stretch.mean(axis=0) for stretch in stretches]).T
+    means = np.array([stretch.mean(axis=0) for stretch in stretches])
+    across, up = means[:, 0], means[:, 1]
     left, right, top, bottom, ticks = 44, 312, 10, 130, _ticks(min(0, up.min()), max(0, up.max()))
-    xs = np.interp(across, (0, points[-1][0]), (left, right))
-    ys, levels = (np.interp(part, (ticks[0], ticks[-1]), (bottom, top)) for part in (up, ticks))
+    xs = left + (right - left) * across / points[-1][0]
+    scale = (bottom - top) / (ticks[-1] - ticks[0])
+    ys, levels = (bottom - scale * (part - ticks[0]) for part in (up, np.array(ticks)))
     return tag(
         "svg",
         *(tag("line", x1=left, x2=right, y1=y, y2=y) for y in levels),

@@ -31,7 +31,7 @@ def write_evaluation_report(path: Path, result: Evaluation, data: Sequence[str])
 
 
 def _figures(result: Evaluation) -> Iterator[Html]:
-    held = f"Over the {len(result.class_count):,} of {len(result.classes):,} classes that the data holds"
+    held = f"The data holds {len(result.class_count):,} of the model's {len(result.classes):,} classes"
     yield tile("Mean class accuracy", f"{result.mean_class_accuracy:.1%}", held)
     determinacy = "none" if result.determinacy is None else f"{result.determinacy:.1%}"
     yield tile("Determinacy", determinacy, f"Right predictions that have a probability of {CONFIDENT} or more")

@@ -81,7 +81,7 @@ def _examples(record: Mapping[str, Any], sides: Mapping[str, Side]) -> Html:
     for role, side in sides.items():
         labels = side.domain.labels
         captions = {
-            place: [name(record["classes"][int(labels[place])])] if role == "source" else []
+            place: [name(record["classes"][int(labels[place])])] if role == "source" else [tag("small", "no label")]
             for place in at_hand(side, 8 * _EXAMPLES)[:_EXAMPLES]
         }
         caption = f"{role.capitalize()}: {counted(side.found, 'image')}"

@@ -1,0 +1,116 @@
+"""The reports in headless Chromium."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from uda.adapt.report.evaluation import write_evaluation_report
+from uda.adapt.report.run import write_run_report
+from uda.infer.evaluation import evaluate_pairs
+from uda.infer.pipeline import Record
+
+MARKUP = '"><img src=x onerror=alert(1)><b id=intruder>&amp;'
+HOSTILE = f"{MARKUP}\udcff\u202e\n{'W' * 150}"
+SHOWN = rf"{MARKUP}\xff\u202e\n{'W' * 150}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = (os.environ.get("UDA_TEST_BROWSER", "chromium"), "chromium-browser", "google-chrome")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium: run `make browser`")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def show(browser):
+    """Open a report on a narrow screen, and check what must hold for every report."""
+    page, complaints, requests = browser.new_page(viewport={"width": 360, "height": 700}), [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda request: requests.append(request.url))
+
+    def opened(path):
+        page.goto(address := Path(path).absolute().as_uri())
+        assert complaints == []
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.locator("#intruder, script").count() == 0
+        return page
+
+    yield opened
+    page.close()
+
+
+def test_a_real_run_has_every_part_in_light_and_dark(show, finished):
+    page, result = show(finished.run / "report.html"), finished.result
+    assert page.inner_text("h1").lower().startswith(result.verdict)
+    assert f"{result.estimated_accuracy.value:.0%}" in page.inner_text(".tiles")
+    assert f"{result.lsd:.3f}" in page.inner_text(".tiles")
+    assert "holds thumbnails" in page.inner_text("main")
+    assert page.inner_text("pre").startswith("uda adapt")
+    for part in (
+        ".gallery img",
+        ".curve polyline",
+        ".scatter .source",
+        ".scatter .target",
+        ".bars rect",
+        ".matrix .s9",
+    ):
+        assert page.locator(part).first.is_visible(), part
+
+    def brightness(scheme, part):
+        page.emulate_media(color_scheme=scheme)
+        return np.mean(
+            [int(value) for value in page.evaluate(f"getComputedStyle(document.body).{part}")[4:-1].split(",")]
+        )
+
+    assert brightness("light", "color") < 60 < 200 < brightness("light", "backgroundColor")
+    assert brightness("dark", "backgroundColor") < 60 < 200 < brightness("dark", "color")
+
+
+@pytest.mark.parametrize("classes", [3, 60])
+def test_hostile_names_in_a_run_stay_text(show, scene, classes):
+    write_run_report(Path("report.html"), **scene([f"{HOSTILE}{number}" for number in range(classes)], HOSTILE))
+    page = show("report.html")
+    for part in (
+        ".subject",
+        ".gallery span",
+        ".gallery small:last-child",
+        ".bars span",
+        ".matrix span",
+        ".list td",
+        "pre",
+    ):
+        assert SHOWN in page.locator(part).first.text_content(), part
+    assert page.locator(".gallery img").first.get_attribute("alt").startswith(SHOWN)
+
+
+def test_hostile_names_in_an_evaluation_stay_text(show):
+    classes = [f"{HOSTILE}{number}" for number in range(60)]
+    pairs = [(Record("a", name, outputs=[np.eye(60)[place // 2 * 2]]), 0) for place, name in enumerate(classes)]
+    pairs.append((Record(HOSTILE, classes[0], error="empty file"), None))
+    write_evaluation_report(Path("report.html"), evaluate_pairs(HOSTILE, pairs, classes), [HOSTILE])
+    page = show("report.html")
+    assert page.inner_text("h1") == "Accuracy 50.0% on 60 images"
+    assert "fixed 29 and broke 0" in page.inner_text(".finding")
+    assert page.locator(".matrix tr").count() == 41
+    for part in (".subject", ".bars span", ".matrix span", ".list td"):
+        assert SHOWN in page.locator(part).last.evaluate("part => part.closest('section, header').textContent"), part
+
+
+def test_the_policy_would_stop_markup_that_got_in(browser, scene):
+    write_run_report(path := Path("report.html").absolute(), **scene())
+    Path("beside.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>')
+    extra = '<script>document.title = "ran"</script><img id="intruder" src="beside.svg">'
+    path.write_text(path.read_text(encoding="utf-8").replace("<main>", "<main>" + extra), encoding="utf-8")
+    page = browser.new_page()
+    page.goto(path.as_uri())
+    assert page.title().startswith("uda: Improved")
+    assert page.evaluate("intruder.naturalWidth") == 0

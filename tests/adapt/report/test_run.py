@@ -1,0 +1,158 @@
+import copy
+import random
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from sklearn.manifold import trustworthiness
+from torch import nn
+
+from uda.adapt import survey as surveying
+from uda.adapt.report import readings, thumbnails
+from uda.adapt.report.run import write_run_report
+from uda.adapt.report.tsne import affinities, tsne
+from uda.images import ImageSet, Sample
+from uda.infer.pipeline import content_digest
+from uda.infer.progress import SILENT
+
+
+def drawn(arguments):
+    write_run_report(Path("report.html"), **arguments)
+    return Path("report.html").read_text(encoding="utf-8")
+
+
+def words(page):
+    return re.sub("<[^>]*>", "", page.split("<main>")[1])
+
+
+def test_the_figures_match_a_plain_calculation(scene):
+    arguments = scene()
+    page, target = drawn(arguments), arguments["target"]
+    with torch.no_grad():
+        before, after = (arguments[model](target.domain.values()).softmax(dim=1) for model in ("before", "after"))
+    assert "70% → 90%" in words(page) and "1.500 → 0.250" in words(page)
+    for chances in (before, after):
+        product = chances.T @ chances / 30
+        assert f"diagonal mass {product.trace():.1%}, off-diagonal {product.sum() - product.trace():.1%}" in page
+        assert f"cat → dog: {product[0, 1]:.2%}" in page
+    first, second = before.argmax(dim=1), after.argmax(dim=1)
+    assert f"dog{(first == 1).float().mean():.1%} → {(second == 1).float().mean():.1%}" in words(page)
+    assert f"class of {(first != second).sum()} of 30 target images" in page
+
+    changed = [f"image-t{row}.png" for row in target.domain.rows[first != second].tolist()]
+    assert changed
+    assert re.findall('alt="(.*?)"', page.split("Predictions that changed")[1]) == changed[:8]
+    with torch.no_grad():
+        head = arguments["after"].head
+        features = head.extract(target.domain.values())
+        lsd = sum(-(after * head.classifier(features + 0.5 * d).log_softmax(dim=1)).sum(dim=1) for d in head.directions)
+    roughest = re.search('alt="(.*?)"', page.split("The least smooth")[1])[1]
+    assert roughest == f"image-t{target.domain.rows[lsd.argmax()]}.png"
+
+
+@pytest.mark.parametrize(
+    ("result", "headline"),
+    [
+        ({"collapsed": True}, "Collapsed"),
+        ({"verdict": "unchanged"}, "Unchanged: adapting made little difference"),
+        ({"verdict": "unchanged", "shipped": "source-only"}, "Unchanged: adapting looked harmful"),
+        ({"verdict": "unclear", "shipped": "source-only"}, "Unclear: the target does not seem"),
+        ({"verdict": "unclear"}, "Unclear: the images alone"),
+        ({"verdict": "unclear", "source_only_estimated_accuracy": None}, "Unclear: there is no model to compare"),
+    ],
+)
+def test_the_headline_says_what_happened(scene, result, headline):
+    page = drawn(scene(**result))
+    assert f"<h1>{headline}" in page
+    assert ("Predictions that changed" in page) == (result.get("shipped") != "source-only")
+
+
+def test_a_run_with_no_target(scene):
+    page = drawn(scene(verdict=None, estimated_accuracy=None, shipped="source-only") | {"target": None, "before": None})
+    assert "<h1>Trained on the source" in page
+    assert page.count("<circle") == 31 + 1  # and the end of the curve
+    assert "Self-correlation" not in page
+
+
+@pytest.mark.parametrize("images", [1, 30])
+def test_a_run_with_no_source_and_no_history(scene, images):
+    arguments = scene(images=images) | {"source": None, "history": {}}
+    arguments["record"]["inputs"] |= {"source": [], "model": "theirs"}
+    page = drawn(arguments)
+    assert "Before: the model that you brought" in page
+    assert page.count("<circle") == (60 if images > 1 else 0)
+
+
+def test_drawing_changes_nothing_and_repeats(scene):
+    class Noisy(nn.Module):
+        def forward(self, values):
+            return values + 0 * torch.rand(())
+
+    arguments = scene(stages=lambda: [nn.BatchNorm1d(12), nn.Dropout(), Noisy()])
+    weights = copy.deepcopy(arguments["after"].train().state_dict())
+
+    def generators():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    states, page = generators(), drawn(arguments)
+    assert generators() == states
+    assert arguments["after"].training
+    torch.testing.assert_close(arguments["after"].state_dict(), weights, rtol=0, atol=0)
+    torch.manual_seed(1)
+    assert drawn(arguments) == page
+
+
+def test_a_costly_backbone_sees_few_images(scene, monkeypatch):
+    arguments, seen = scene(stages=lambda: [nn.Linear(12, 1000), nn.Linear(1000, 12)]), []
+    for model in ("before", "after"):
+        arguments[model].stages.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
+    monkeypatch.setattr(readings, "BACKBONE_WORK", 13 * (1000 * (12 + 30) + 12 * (1000 + 30)))
+    assert "3 target images" in drawn(arguments)
+    assert seen == [1, 3, 3, 3, 3]  # the first finds the cost
+    seen.clear()
+    page = drawn(arguments | {"embeddings": {"before": torch.randn(30, 12), "after": torch.randn(30, 12)}})
+    assert "6 source images and 30 target images" in page
+    assert seen == [1, 6, 6]
+
+
+def test_a_gallery_stops_decoding_at_its_budget(scene, monkeypatch):
+    monkeypatch.setattr(thumbnails, "GALLERY_PIXELS", 3 * 16 * 16)
+    page = drawn(scene() | {"before": None})
+    assert (page.count("<img"), page.count("too large to preview")) == (3 * 3, 3 * 5)
+
+
+def test_a_file_that_changed_is_not_shown_as_the_one_that_was_judged(scene):
+    arguments = scene()
+    kept = arguments["source"].survey.kept
+    first, second = sorted(kept)[:2]
+    kept[first], kept[second] = kept[second], replace(kept[second], content="gone.png")
+    assert drawn(arguments).count("changed during the run") == 2
+
+
+def test_the_survey_keeps_the_smallest_hashes_that_fit_in_any_order(monkeypatch):
+    monkeypatch.setattr(surveying, "KEPT_BYTES", 1000)
+    contents = [bytes([number]) * (1 + number * 37 % 200) for number in range(200)]
+    ordered = sorted(contents, key=content_digest)
+    fitting = ordered[: np.searchsorted(np.cumsum(list(map(len, ordered))), 1000, side="right")]
+    for order in (contents, contents[::-1], ordered * 2):
+        samples = [Sample("name", None, lambda content=content: content) for content in order]
+        kept = surveying.survey(ImageSet(samples.__iter__, None, []), "it", SILENT).kept
+        assert [kept[digest].content for digest in sorted(kept)] == fitting
+
+
+def test_tsne_keeps_neighbours_together():
+    digits = load_digits().data[:300]
+    assert trustworthiness(digits, tsne(digits)) > 0.98  # the principal components that it starts from get 0.87
+    chances = affinities(np.square(digits[:, None] - digits).sum(axis=2), 30).clip(1e-30)
+    assert np.exp(-(chances * np.log(chances)).sum(axis=1)) == pytest.approx(30, rel=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("features", [np.ones((20, 4)), np.eye(2).repeat(10, axis=0), np.arange(12.0)[:, None]])
+def test_tsne_takes_repeated_and_flat_features(features):
+    points = tsne(features)
+    assert points.shape == (len(features), 2) and np.isfinite(points).all()

@@ -1,0 +1,83 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+
+from uda.adapt import evaluate
+from uda.images import InputError
+
+
+def edit_record(run, change):
+    record = json.loads((run / "run.json").read_text())
+    change(record)
+    (run / "run.json").write_text(json.dumps(record))
+
+
+@pytest.fixture
+def run(finished):
+    """Its source-only model is the shipped one with the first two classes swapped."""
+    run = Path(shutil.copytree(finished.run, "run"))
+    weights = safetensors.torch.load_file(run / "model.safetensors")
+    head = {name: value for name, value in weights.items() if name.startswith("head.")}
+    head |= {name: head[name][[1, 0, 2]] for name in ("head.classifier.weight", "head.classifier.bias")}
+    safetensors.torch.save_file(head, run / "source-only.safetensors")
+    edit_record(run, lambda record: record["result"].update(shipped="daln"))
+    return run
+
+
+def swapped(result):
+    """The images fixed and broken, if the other model swaps the first two classes."""
+    cells = [cell for cell in result.confusion if {cell.label, cell.predicted} <= {"across", "down"}]
+    return tuple(sum(cell.count for cell in cells if (cell.label == cell.predicted) == same) for same in (True, False))
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_a_run_is_compared_with_its_source_only_model(run, patterns, tuned):
+    if tuned:
+        from uda.adapt import Trained
+
+        edit_record(run, lambda record: record["architecture"].update(tune=1))
+        head = safetensors.torch.load((run / "source-only.safetensors").read_bytes())
+        tail = {name: value.clone() for name, value in Trained.load(run).network.tail().state_dict().items()}
+        safetensors.torch.save_file(tail | head, run / "source-only.safetensors")
+    shutil.copytree(patterns.labelled, "labelled")
+    Path("labelled/across/across-03-empty.png").touch()
+    result = evaluate("labelled", run, report="pages/evaluation.html")
+    assert (result.comparison.fixed, result.comparison.broken) == swapped(result)
+    assert (result.count, len(result.skipped)) == (45, 1)
+    assert "Adapting helped" in Path("pages/evaluation.html").read_text(encoding="utf-8")
+
+
+def test_an_exported_source_only_model_is_preferred(run, patterns):
+    shutil.copy(run / "model.onnx", run / "source-only.onnx")
+    result = evaluate(patterns.labelled, run)
+    assert (result.comparison.source_only_accuracy, result.comparison.p_value) == (result.accuracy, 1)
+
+
+def test_a_run_with_nothing_to_compare_says_why(run, patterns):
+    (run / "source-only.safetensors").unlink()
+    assert "holds no source-only model" in evaluate(patterns.labelled, run).no_comparison
+    edit_record(run, lambda record: record["result"].update(shipped="source-only"))
+    assert "kept the source-only model" in evaluate(patterns.labelled, run).no_comparison
+
+
+def test_a_run_is_evaluated_and_reported_without_torch(run, patterns):
+    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'timm', 'scipy', 'sklearn', 'matplotlib']))"
+    command = [sys.executable, "-c", f"{absent}; from uda.cli.main import main; main()", "evaluate", patterns.labelled]
+    done = subprocess.run([*command, "--model", run, "--json", "--report", "e.html"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["count"], result["comparison"]) == (45, None)
+    assert sum(cell["count"] for cell in result["confusion"]) == 45
+    for shown in (result["no_comparison"], done.stderr, Path("e.html").read_text(encoding="utf-8")):
+        assert "needs the package 'torch'" in shown
+
+
+@pytest.mark.parametrize("report", ["labels.csv", "run/report.html", "run/run.json/e.html"])
+def test_the_report_never_replaces_what_matters(run, patterns, report):
+    with pytest.raises(InputError, match="--report"):
+        evaluate(patterns.labelled, run, report=report)

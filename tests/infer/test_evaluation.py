@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from uda.images import InputError
+from uda.infer.evaluation import evaluate_pairs, evaluate_records
+from uda.infer.paired import compare, mcnemar, paired_interval
+from uda.infer.pipeline import Record
+
+
+def test_the_figures_match_scikit_learn_and_scipy():
+    random, classes = np.random.default_rng(0), list("abcdefghi")
+    labels = np.repeat(np.arange(8), [3, 5, 20, 30, 30, 40, 50, 60])
+    chances = random.dirichlet(np.full(9, 0.05), len(labels)) + np.eye(9)[labels] * random.random((len(labels), 1))
+    chances /= chances.sum(axis=1, keepdims=True)
+    predicted = chances.argmax(axis=1)
+    baseline = np.where(random.random(len(labels)) < 0.4, labels, 8)
+    records = [Record("", classes[label], outputs=[row]) for label, row in zip(labels, chances, strict=True)]
+    result = evaluate_pairs("", zip(records, baseline.tolist(), strict=True), classes)
+
+    right, was_right = predicted == labels, baseline == labels
+    wilson = stats.binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
+    assert (result.accuracy_low, result.accuracy, result.accuracy_high) == pytest.approx(
+        (wilson.low, right.mean(), wilson.high), abs=1e-4
+    )
+    recalls = metrics.recall_score(labels, predicted, labels=range(8), average=None)
+    assert result.class_accuracy == pytest.approx(dict(zip(classes, recalls, strict=False)))
+    assert result.mean_class_accuracy == pytest.approx(recalls.mean())
+    dense = metrics.confusion_matrix(labels, predicted)
+    cells = [(classes[row], classes[column], dense[row, column]) for row, column in np.argwhere(dense)]
+    assert [(cell.label, cell.predicted, cell.count) for cell in result.confusion] == cells
+    assert 0 < result.determinacy == pytest.approx((chances.max(axis=1)[right] >= 0.9).mean())
+    assert (result.rare_classes, result.diversity) == (["a", "b"], right[labels < 2].mean())
+    paired = result.comparison
+    assert (paired.fixed, paired.broken) == ((right & ~was_right).sum(), (was_right & ~right).sum())
+    assert paired.source_only_accuracy == pytest.approx(was_right.mean())
+    assert paired.difference == pytest.approx(right.mean() - was_right.mean())
+
+
+@pytest.mark.parametrize(("fixed", "broken"), [(1, 0), (6, 0), (3, 3), (2, 11), (50_400, 50_000), (2000, 0)])
+def test_mcnemar_is_the_exact_binomial_test(fixed, broken):
+    assert mcnemar(fixed, broken) == pytest.approx(stats.binomtest(fixed, fixed + broken).pvalue, rel=1e-6)
+
+
+@pytest.mark.parametrize(("gain", "loss"), [(0.01, 0.005), (0.05, 0.01), (0.1, 0.1), (0.3, 0.02)])
+def test_the_paired_interval_covers_the_truth_95_times_in_100(gain, loss):
+    tables = np.array([(fixed, broken, 100 - fixed - broken) for fixed in range(60) for broken in range(40)])
+    low, high = np.array([paired_interval(fixed, broken, 100) for fixed, broken, _ in tables]).T
+    chances = stats.multinomial.pmf(tables, 100, [gain, loss, 1 - gain - loss])
+    assert 0.94 < chances[(low <= gain - loss) & (gain - loss <= high)].sum() < (0.97 if gain >= 0.1 else 1)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broken", "start"),
+    [
+        (6, 0, "Adapting helped"),
+        (5, 0, "These labels cannot"),
+        (0, 0, "These labels cannot"),
+        (1, 9, "Adapting did harm"),
+    ],
+)
+def test_the_conclusion_follows_the_test(fixed, broken, start):
+    paired = compare(80, fixed, broken, 100)
+    assert paired.conclusion.startswith(start)
+    assert (paired.difference_low < 0 < paired.difference_high) == start.startswith("These")
+
+
+def test_numbered_classes_survive_a_spreadsheet():
+    def measure(label, classes):
+        return evaluate_records("", [Record("", label, outputs=[np.eye(3)[1]])], classes)
+
+    assert [measure(label, ["000", "007", "070"]).accuracy for label in ("7", "7.0", "70", "0")] == [1, 1, 0, 0]
+    assert measure("7", ["007", "7", "8"]).accuracy == 1
+    assert measure("0", ["0", "1", "2"]).determinacy is None
+    with pytest.raises(InputError, match="no class named '7'"):
+        measure("7", ["07", "007", "8"])
