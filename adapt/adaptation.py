@@ -1,19 +1,23 @@
 """`adapt` and `train`. Torch is imported only once the arguments have been found usable."""
 
+import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from ..images import Input, InputError, ReadOptions, open_images
+from ..images import InputError, ReadOptions, open_images
 from ..infer.estimate import Estimate, Verdict
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import RECORD, UNFINISHED, Location, Run, open_run
-from .job import Job
+from ..infer.runs import RECORD, UNFINISHED, Location, Run, is_latest, is_model_file, open_run
+from .job import FLAGS, Job
+from .launch import is_leader
+from .locating import Inputs
+from .own import Model, OwnModel, OwnWeights
 from .settings import read_config
-from .workspace import claim, folder_to_resume, unfinished_job
+from .workspace import aside, claim, folder_to_resume, unfinished_job
 
 if TYPE_CHECKING:
     from .methods import MethodFactory
@@ -40,7 +44,7 @@ class Options(TypedDict, total=False):
     reporter: Reporter
 
 
-_SETTINGS = ("backbone", "tune", "image_size", "steps", "batch_size", "epsilon", "seed")
+_OF_THE_NETWORK = ("backbone", "image_size", "crop_fraction", "head")
 
 
 @dataclass(frozen=True)
@@ -73,41 +77,52 @@ class Result:
 
 
 def adapt(
-    source: Input | Sequence[Input] | None = None,
-    target: Input | Sequence[Input] | None = None,
+    source: Inputs | None = None,
+    target: Inputs | None = None,
     method: "str | MethodFactory | None" = None,
+    *,
+    model: Model | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Train on the labelled `source` and adapt to `target`, whose labels are never read.
 
+    With a `model`, which is a run folder or the user's own classifier, start from that, and `source` may be left out.
     With `resume=True` and no inputs, the interrupted run's own inputs and settings are used.
     """
     if target is None and not (source is None and options.get("resume")):
         raise InputError("No target was given. Pass the unlabelled images to adapt to with --target.")
-    return _run(source, target, method, options)
+    if source is None and model is None and target is not None:
+        raise InputError(
+            "No source was given. Pass the labelled images, in a folder for each class, with --source; "
+            "or a trained model, with --model or --weights."
+        )
+    return _run(source, target, method, model, options)
 
 
-def train(source: Input | Sequence[Input] | None = None, **options: Unpack[Options]) -> Result:
+def train(source: Inputs | None = None, **options: Unpack[Options]) -> Result:
     """Train on the labelled `source` alone."""
-    return _run(source, None, None, options)
+    return _run(source, None, None, None, options)
 
 
 def _run(
-    source: Input | Sequence[Input] | None,
-    target: Input | Sequence[Input] | None,
+    source: Inputs | None,
+    target: Inputs | None,
     method: "str | MethodFactory | None",
+    model: Model | None,
     options: Options,
 ) -> Result:
     started = time.monotonic()
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
     out = Path(location) if (location := options.get("out")) else None
-    resume, reporter = options.get("resume", False), options.get("reporter", SILENT)
+    resume, reporter = options.get("resume", False), options.get("reporter", SILENT) if is_leader() else SILENT
     interrupted = unfinished_job(out) if resume else None
-    if source is not None:
-        job = _new_job(source, target, method, options)
+    if interrupted and isinstance(model, str | os.PathLike) and is_latest(model):
+        model = interrupted[1]["model"]  # the latest run is by now the interrupted one itself
+    if source is not None or target is not None:
+        job = _new_job(source, target, method, model, options)
     elif interrupted:
-        job = _stored_job(interrupted[1], method, options)
+        job = _stored_job(interrupted[1], method, model, options)
     else:
         raise InputError(
             "There is no interrupted run to resume. Name one with --out, or give the whole command again."
@@ -116,7 +131,7 @@ def _run(
         )
     if interrupted:
         out, stored = interrupted
-        if changed := [name for name, value in job.describe().items() if stored[name] != value]:
+        if changed := [name for name, value in job.describe().items() if stored.get(name) != value]:
             raise InputError(
                 f"The run {out} was started with another {' and '.join(changed)}. "
                 "Resume it with its own arguments or with none, or leave out --resume."
@@ -125,48 +140,70 @@ def _run(
         reporter.note(f"The run {finished.folder} had already finished, so its images were not read again.")
         return Result.of(finished)
 
-    with claim(out, job.describe(), resume=bool(interrupted), overwrite=options.get("overwrite", False)) as workspace:
+    overwrite = options.get("overwrite", False)
+    place = claim(out, job.describe(), resume=bool(interrupted), overwrite=overwrite) if is_leader() else aside()
+    with place as workspace:
         from .engine import execute  # takes seconds, in which an interrupted run must already be the latest
 
-        execute(job, workspace, options.get("device", "auto"), reporter, started)
-    return Result.of(open_run(workspace.folder))
+        run = execute(job, workspace, options.get("device", "auto"), reporter, started)
+    return Result.of(run)
 
 
 def _new_job(
-    source: Input | Sequence[Input],
-    target: Input | Sequence[Input] | None,
+    source: Inputs | None,
+    target: Inputs | None,
     method: "str | MethodFactory | None",
+    model: Model | None,
     options: Options,
 ) -> Job:
     settings = _configured(options)
-    settings |= {name: value for name, value in options.items() if name in _SETTINGS and value is not None}
+    settings |= {name: value for name, value in options.items() if name in FLAGS and value is not None}
     if method is not None:
         settings["method"] = method if isinstance(method, str) else getattr(method, "__name__", "own")
     if target is None:
         settings["method"] = "source-only"
     reading, weights = options.get("options") or ReadOptions(), options.get("backbone_weights")
+    fixed = [name for name in _OF_THE_NETWORK if name in settings] + ["backbone_weights"] * bool(weights)
+    if model is not None and fixed:
+        raise InputError(f"The model to adapt has its own {fixed[0].replace('_', ' ')}, so that cannot be set too.")
     configured = str(settings.pop("recipe", "default"))
     job = Job(
-        open_images(source, labels=True, options=reading),
+        None if source is None else open_images(source, labels=True, options=reading),
         None if target is None else open_images(target, labels=False, options=reading),
         reading,
         options.get("recipe") or configured,
         settings,
         Path(weights) if weights else None,
         None if isinstance(method, str) else method,
+        model if model is None or isinstance(model, OwnModel) else _run_folder(model),
     )
     _ = job.recipe  # refuses bad settings
     return job
 
 
-def _stored_job(stored: Mapping[str, Any], method: "str | MethodFactory | None", given: Options) -> Job:
+def _run_folder(model: Location) -> Path:
+    if is_model_file(model):
+        raise InputError(
+            f"{model} is a file, and --model adapts a run folder. "
+            "For a classifier of your own, pass --backbone, --weights and --classes."
+        )
+    return open_run(model).folder
+
+
+def _stored_job(
+    stored: Mapping[str, Any], method: "str | MethodFactory | None", model: Model | None, given: Options
+) -> Job:
     """The interrupted job, with whatever was given again laid over it, so that a difference is noticed."""
     options = given.copy()
     options["recipe"] = given.get("recipe") or stored["recipe"]
     options["config"] = stored["settings"] | _configured(given)
     options["backbone_weights"] = given.get("backbone_weights") or stored["backbone_weights"]
     options["options"] = ReadOptions(**stored["options"])
-    return _new_job(stored["source"], stored["target"] or None, method, options)
+    described = model or stored.get("model")
+    if isinstance(described, dict) and "weights" not in described:
+        raise InputError("The interrupted run was adapting torch modules. To resume it, pass them again as `model`.")
+    model = OwnWeights(**described) if isinstance(described, dict) else described
+    return _new_job(stored["source"] or None, stored["target"] or None, method, model, options)
 
 
 def _configured(options: Options) -> dict[str, Any]:

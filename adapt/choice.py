@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -53,30 +54,31 @@ def choose(
     recipe = settle(job, DEFAULT_BACKBONE if asked.backbone == "auto" else asked.backbone)
     network = build(recipe)
     if asked.backbone != "auto" or asked.tune != "auto" or asked.image_size or job.backbone_weights:
-        return recipe, network, f"{_describe(recipe)}."
+        return recipe, network, f"{describe(recipe)}."
 
     source = source.with_at_most(_CLASSES)
 
     def embed(network: Network, most: int) -> Domain:
         images = source.sample(most)
-        records = FrozenPass(network, trainer.device, trainer.reporter)(images, vary_background=True)
+        frozen = partial(FrozenPass(network, trainer.device, trainer.reporter), vary_background=True)
+        records = trainer.team.share_out(frozen, images)
         return collect(trainer.reporter.track(records, "Trying a network", images.count), "the source")
 
     frozen, side = probe_accuracy(embed(network, _PROBE_IMAGES)), _median_side(source)
     if frozen is None:
-        return recipe, network, f"{_describe(recipe)}: the source has too few distinct images to compare networks."
+        return recipe, network, f"{describe(recipe)}: the source has too few distinct images to compare networks."
     reason = f"its features get {frozen:.0%} of held-out source images right"
     if side > SMALL_IMAGE and frozen >= POOR_ACCURACY:
-        return recipe, network, f"{_describe(recipe)}: the images are {side} px across, and {reason}."
+        return recipe, network, f"{describe(recipe)}: the images are {side} px across, and {reason}."
 
     rival = settle(job, SMALL_CNN)
     trial = replace(FROM_SCRATCH, steps=_TRIAL_STEPS, seed=rival.seed)
     small = _trial_accuracy(candidate := build(rival), embed(candidate, _TRIAL_IMAGES), trial, trainer)
     if small is not None and 1 - small < ERROR_RATIO * (1 - frozen):
         reason = f"a short trial got {small:.0%} of held-out source images right, and frozen DINOv2 {frozen:.0%}"
-        return rival, build(rival), f"{_describe(rival)}: the images are {side} px across, {reason}."
+        return rival, build(rival), f"{describe(rival)}: the images are {side} px across, {reason}."
     against = "" if small is None else f", and a small network trained from scratch {small:.0%}"
-    return recipe, network, f"{_describe(recipe)}: {reason}{against}."
+    return recipe, network, f"{describe(recipe)}: {reason}{against}."
 
 
 def folds(vectors: Tensor) -> Tensor:
@@ -129,6 +131,6 @@ def _median_side(source: Survey) -> int:
     return statistics.median_low(sides)
 
 
-def _describe(recipe: Recipe) -> str:
+def describe(recipe: Recipe) -> str:
     depth = {"head": "frozen", "all": "all layers trained"}.get(str(recipe.tune), f"last {recipe.tune} blocks trained")
     return f"{recipe.backbone} at {recipe.image_size} px, {depth}"

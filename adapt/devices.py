@@ -1,4 +1,4 @@
-"""Choosing the device that torch trains on."""
+"""Choosing the device that torch trains on, and getting data to it."""
 
 import torch
 
@@ -15,3 +15,10 @@ def pick_device(name: str) -> torch.device:
     if name != "auto" and name not in present:
         raise InputError(f"There is no device '{name}' on this machine. Choose from auto, {', '.join(present)}.")
     return torch.device(present[0] if name == "auto" else name)
+
+
+def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`values` on `device`. A copy from ordinary memory would wait for all that the GPU has queued."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)

@@ -14,6 +14,7 @@ from ..images import RunError, check_readable, class_names
 from ..infer.pipeline import Record
 from ..models.network import Tail, to_unit_range
 from .cache import cache_folder
+from .devices import send
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ class Domain:
         return digest.hexdigest()
 
     def take(self, positions: Tensor, device: torch.device) -> Tensor:
-        return as_inputs(self.store[self.rows[positions]].to(device))
+        return as_inputs(send(self.store[send(self.rows[positions], self.store.device)], device))
+
+    def resident(self, device: torch.device) -> "Domain":
+        """With its store on a GPU, if that takes no more than a quarter of the memory that is free there."""
+        fits = device.type == "cuda" and self.store.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+        return replace(self, store=self.store.to(device)) if fits else self
 
     def subset(self, positions: Tensor) -> "Domain":
         return replace(self, rows=self.rows[positions], labels=self.labels[positions] if self.classes else self.labels)
@@ -58,7 +64,8 @@ class Domain:
         return self.subset(torch.cat(members).sort().values)
 
     def batches(self, device: torch.device) -> Iterator[Tensor]:
-        size = min(1024, max(16, 500_000 // self.store[0].numel()))
+        values = 500_000 if device.type == "cpu" else 16_000_000  # a CPU is fastest on what fits its cache
+        size = min(1024, max(16, values // self.store[0].numel()))
         for positions in torch.arange(len(self)).split(size):
             yield self.take(positions, device)
 

@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..images import ImageSet, ReadOptions
+from .own import OwnModel
 from .recipes import find_recipe
 from .settings import Recipe
 
 if TYPE_CHECKING:
     from .methods import MethodFactory
 
+FLAGS = ("backbone", "tune", "image_size", "steps", "batch_size", "epsilon", "seed")
+"""The settings that `adapt` and `train` both take as keywords and flags."""
+
 
 @dataclass(frozen=True)
 class Job:
-    source: ImageSet
+    source: ImageSet | None
     target: ImageSet | None
     options: ReadOptions
     recipe_name: str
@@ -23,6 +27,8 @@ class Job:
     """What the user set. It overrides the recipe, and whatever else the engine would choose."""
     backbone_weights: Path | None = None
     own_method: "MethodFactory | None" = None
+    model: Path | OwnModel | None = None
+    """A run or a classifier to start from. Without one there is always a source."""
 
     @property
     def recipe(self) -> Recipe:
@@ -30,8 +36,10 @@ class Job:
 
     def describe(self) -> dict[str, Any]:
         """As JSON, and enough to start the same job again."""
+        model = self.model
         return {
-            "source": self.source.locations,
+            "model": model.describe() if isinstance(model, OwnModel) else model and str(model.resolve()),
+            "source": self.source.locations if self.source else [],
             "target": self.target.locations if self.target else [],
             "options": asdict(self.options),
             "recipe": self.recipe_name,

@@ -4,20 +4,24 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from ..images import RunError
+from ..images import InputError, RunError
 from ..infer.progress import SILENT, Reporter
 from ..models.network import Tail
-from .augment import AUGMENTATIONS
+from .batches import Batches
 from .checkpoints import Checkpoint, History
 from .domain import Domain
 from .methods import Method, MethodFactory, Setup, Step
 from .settings import SCHEDULES, Recipe
+from .sharding import Sharded
+from .team import ALONE, Team
 
 CHECKPOINT_SECONDS = 20.0
 _LOG_EVERY = 10
@@ -32,29 +36,47 @@ class Trainer:
     checkpoints: Path | None = None
     watch: Callable[[Tail, float], None] | None = None
     """Called with the model and the progress each time the losses are logged."""
+    team: Team = ALONE
     history: dict[str, History] = field(default_factory=dict)
+
+    def spread(self, model: Tail, recipe: Recipe) -> None:
+        """From now on, run the model's stages over all the team's processes, and compiled if the recipe says so."""
+        if not len(model.stages):
+            return
+        if recipe.batch_size < self.team.size:
+            raise InputError(f"A batch of {recipe.batch_size} cannot be split over {self.team.size} processes.")
+        if self.team.size > 1:
+            model.run_stages = Sharded(model.stages, self.team)
+        elif recipe.compile:  # only training repeats one shape often enough to pay for it
+            compiled = torch.compile(model.stages, dynamic=False)
+            model.run_stages = lambda inputs: (compiled if model.training else model.stages)(inputs)
 
     def fit(
         self,
         stage: str,
         model: Tail,
         recipe: Recipe,
-        source: Domain,
+        source: Domain | None,
         target: Domain | None = None,
         factories: Sequence[MethodFactory] = (),
     ) -> None:
-        """Train `model` in place: on the source's labels and, through the methods, on the target."""
+        """Train `model` in place: on the source's labels and, through the methods, on the target.
+
+        With no source there is nothing to hold C in place but freezing it, so only G trains.
+        """
         # Each stage has its own seed, so none depends on whether an earlier one was run or restored.
         torch.manual_seed(zlib.crc32(f"{recipe.seed} {stage}".encode()))
-        methods = [factory(Setup(recipe, model, len(source.classes))) for factory in factories]
+        setup = Setup(recipe, model, model.count_classes(), has_source=source is not None)
+        methods = [factory(setup) for factory in factories]
+        model.hold(source is None)
         modules = nn.ModuleList([model, *methods]).to(self.device).train()
         for layer in model.stages.modules():
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d) and model.channels_last:
                 layer.to(memory_format=torch.channels_last)
-        optimiser = make_optimiser(model, methods, recipe)
+        optimiser = make_optimiser(model, methods, recipe, self.team)
         rates = [group["lr"] for group in optimiser.param_groups]
-        draw = _Batches(model, recipe, source, target, self.device)
-        steps = recipe.steps_for(max(len(source), len(target) if target else 0))
+        draw = Batches(model, recipe, source, target, self.device)
+        steps = recipe.steps_for(max(len(source or ()), len(target or ())))
 
         checkpoint = None
         if self.checkpoints:
@@ -62,7 +84,7 @@ class Trainer:
         done, history = checkpoint.restore() if checkpoint else (0, [])
         self.history[stage] = history
         saved = time.monotonic()
-        with self.reporter.task(stage, steps - done) as advance:
+        with self.reporter.task(stage, steps - done) as advance, _tuned_kernels(self.device):
             for index in range(done, steps):
                 progress = index / steps
                 for group, rate in zip(optimiser.param_groups, rates, strict=True):
@@ -86,6 +108,7 @@ class Trainer:
         if checkpoint and done < steps and len(model.stages):  # a head alone is quicker to train again
             checkpoint.save(steps, history)
         modules.zero_grad()
+        model.hold(False)
         model.eval()
 
 
@@ -95,55 +118,45 @@ def take_step(
     """Update everything on the source loss plus the methods' terms, then run the methods' later phases."""
 
     def descend(loss: Tensor, parameters: Sequence[nn.Parameter] | None = None) -> None:
-        optimiser.zero_grad()  # to None, and the optimiser leaves a parameter with no gradient alone
-        loss.backward(inputs=parameters)
-        optimiser.step()
+        if loss.requires_grad:  # with no source, a first phase can be empty
+            optimiser.zero_grad()  # to None, and the optimiser leaves a parameter with no gradient alone
+            loss.backward(inputs=parameters)
+            optimiser.step()
 
     active = methods if weight > 0 else ()
     target_loss = torch.zeros((), device=step.labels.device)
     for method in active:
         target_loss = target_loss + method.loss(step)
-    source_loss = step.source_loss
+    source_loss = step.source_loss if len(step.labels) else torch.zeros_like(target_loss)
     descend(source_loss + sum(method.source_loss(step) for method in methods) + weight * target_loss)
     for method in active:
         for phase in method.phases(replace(step)):
             descend(weight * phase.loss, phase.parameters)
             target_loss = target_loss + phase.loss.detach()
-    return {"source_loss": source_loss.detach(), "target_loss": target_loss.detach()}
+    losses = {"source_loss": source_loss.detach()} if len(step.labels) else {}
+    return losses | {"target_loss": target_loss.detach()}
 
 
-def make_optimiser(model: Tail, methods: Sequence[Method], recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimiser(model: Tail, methods: Sequence[Method], recipe: Recipe, team: Team = ALONE) -> torch.optim.Optimizer:
     new = [*model.head.parameters(), *(parameter for method in methods for parameter in method.parameters())]
     groups = [
         {"params": new, "lr": recipe.learning_rate},
         {"params": list(model.stages.parameters()), "lr": recipe.learning_rate * recipe.backbone_rate},
     ]
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay)
-    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-    return adam(groups, weight_decay=recipe.weight_decay, fused=True)
+    kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
+        "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
+        "adam": partial(torch.optim.Adam, fused=True),
+        "adamw": partial(torch.optim.AdamW, fused=True),
+    }
+    optimiser = kinds[recipe.optimiser](groups, weight_decay=recipe.weight_decay)
+    # Every process works these gradients out in full, but rounding on a GPU would let their copies drift apart.
+    optimiser.register_step_pre_hook(lambda *_: team.average([p.grad for p in new if p.grad is not None]))
+    return optimiser
 
 
-class _Batches:
-    """Draws with replacement: a batch is always full, and the random generator is the only state to save."""
-
-    def __init__(self, model: Tail, recipe: Recipe, source: Domain, target: Domain | None, device: torch.device):
-        self.model, self.recipe, self.source, self.target, self.device = model, recipe, source, target, device
-        self.augment = AUGMENTATIONS[recipe.augment if source.holds_images else "none"]
-        chances = 1 / source.labels.bincount()[source.labels] if recipe.balance_source else torch.ones(len(source))
-        self.bounds = (chances.double().cumsum(0) / chances.double().sum())[:-1]
-
-    def __call__(self, progress: float, *, with_target: bool) -> Step:
-        size = self.recipe.batch_size
-        picks = torch.searchsorted(self.bounds, torch.rand(size, dtype=torch.double))
-        source = self.augment(self.source.take(picks, self.device))
-        rows, plain, target = picks[:0], source[:0], source[:0]
-        if self.target and with_target:
-            rows = torch.randint(len(self.target), (size,))
-            plain = self.target.take(rows, self.device)
-            target = self.augment(plain)
-        labels = self.source.labels[picks].to(self.device)
-        return Step(self.model, self.recipe, progress, source, labels, target, plain, rows)
+def _tuned_kernels(device: torch.device) -> AbstractContextManager[object]:
+    """Every step has the same shapes, so timing cuDNN's kernels once pays."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=True) if device.type == "cuda" else nullcontext()
 
 
 def _diverged(stage: str, index: int) -> RunError:

@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -93,7 +93,10 @@ class OwnModules(_Description):
     extractor: "nn.Module"
     classifier: "nn.Module"
     _: KW_ONLY
-    image_size: int
+    # No library is there to supply these, and a wrong guess would go unnoticed.
+    image_size: int = field()
+    mean: Sequence[float] = field()
+    std: Sequence[float] = field()
 
     def __str__(self) -> str:
         return type(self.extractor).__name__

@@ -24,6 +24,7 @@ _RANGES = {
     "image_size": (16, 1024),
     "steps": (1, 10**9),
     "epochs": (1, 10**6),
+    "source_images": (1, 10**12),
     "batch_size": (2, 8192),
     "seed": (0, 2**63),
     "tune": (1, 1000),
@@ -57,6 +58,7 @@ class Recipe:
     steps: int | None = 250
     epochs: int = 1
     batch_size: int = 64
+    source_images: int | None = None
     balance_source: bool = True
     joint_batches: bool = True
     augment: Literal["none", "jitter"] = "jitter"
@@ -67,6 +69,7 @@ class Recipe:
     weight_decay: float = 0.05
     schedule: Literal["cosine", "trapezoid", "inverse", "constant"] = "cosine"
     label_smoothing: float = 0.1
+    compile: bool = False
 
     ramp_start: float = 0.1
     ramp_end: float = 0.5

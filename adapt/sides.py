@@ -3,11 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
+import torch
+
+from ..images import InputError, match_classes
 from ..infer.progress import Reporter
 from .domain import Domain, collect
 from .frozen import FrozenPass
+from .settings import Recipe
 from .survey import Survey
+from .team import Team
 
 
 @dataclass(frozen=True)
@@ -16,17 +22,35 @@ class Side:
     domain: Domain
 
     @classmethod
-    def read(cls, survey: Survey, role: str, most: int | None, frozen: FrozenPass, reporter: Reporter) -> "Side":
+    def read(
+        cls, survey: Survey, role: str, most: int | None, frozen: FrozenPass, team: Team, reporter: Reporter
+    ) -> "Side":
         """Put a fair sample of about `most` images through the frozen pass."""
         images, what = survey.sample(most), f"the {role}"
-        records = frozen(images, vary_background=role == "source")
+        records = team.share_out(partial(frozen, vary_background=role == "source"), images)
         domain = collect(reporter.track(records, f"Reading {what}", images.count), what, images.count)
         return cls(survey, replace(domain, skipped=survey.skipped + domain.skipped))
+
+    def with_classes(self, classes: list[str]) -> "Side":
+        """With its labels as positions in a model's `classes`, each of which must have an image."""
+        index = match_classes(self.domain.classes, classes)
+        if lost := set(range(len(classes))) - set(index.values()):
+            name = classes[min(lost)]
+            raise InputError(f"No image of the source's class '{name}' can be read. Repair or remove that class.")
+        labels = torch.tensor([index[name] for name in self.domain.classes])[self.domain.labels]
+        return replace(self, domain=replace(self.domain, labels=labels, classes=classes))
 
     @property
     def found(self) -> int:
         """How many images are not known to be unreadable."""
         return len(self.survey) + len(self.survey.skipped) - len(self.domain.skipped)
+
+
+def source_images(recipe: Recipe, classes: int, target: Side | None, device: torch.device) -> int | None:
+    """How much of the source to use. A guarded head learns most from the target, and on a CPU each image costs."""
+    if recipe.source_images or not (target and recipe.guard and recipe.tune == "head" and device.type == "cpu"):
+        return recipe.source_images
+    return max(1500, 50 * classes, 2 * len(target.domain))
 
 
 def summary(source: Side | None, target: Side | None) -> Iterator[str]:

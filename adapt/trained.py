@@ -15,14 +15,17 @@ from ..images import InputError, Resize, Sample
 from ..infer.metadata import Metadata
 from ..infer.pipeline import Record, batched
 from ..infer.progress import SILENT, Reporter
-from ..infer.runs import SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location, open_run
+from ..infer.runs import EXPORTED, MODULES, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location, open_run
 from ..infer.statistics import ClassStatistics
+from ..models.classifiers import OWN_HEAD, Preprocessing, usual_preprocessing
 from ..models.heads import Head
 from ..models.network import Architecture, Network
 from .devices import pick_device
 from .domain import as_inputs
 from .frozen import FrozenPass
 from .methods.srda import fast_gradient_noise, pushed_discrepancy, smooth_discrepancy, virtual_adversarial_noise
+from .own import OwnModel, OwnModules, OwnWeights
+from .recipes import DEFAULT
 
 
 def readout(head: Head, embeddings: Tensor, epsilon: float) -> list[Tensor]:
@@ -46,23 +49,62 @@ class Trained:
     metadata: Metadata
     epsilon: float
 
+    @classmethod
+    def of(cls, own: OwnModel, reporter: Reporter = SILENT) -> "Trained":
+        """The user's classifier as it is. All of it is the tail, so it runs in fp32 torch as it did for them."""
+        classes = own.class_names()
+        if isinstance(own, OwnWeights):
+            name, weights, modules = own.backbone, Path(own.weights), None
+            usual = usual_preprocessing(name)
+        else:
+            name, weights, modules = MODULES, None, (own.extractor, own.classifier)
+            usual = Preprocessing(Resize(own.image_size, interpolation="bilinear"), own.mean, own.std)
+        resize = own.resize_rule(usual.resize)
+        mean, std = usual.mean if own.mean is None else own.mean, usual.std if own.std is None else own.std
+        with torch.random.fork_rng(devices=[]):
+            network = Network(
+                Architecture(name, OWN_HEAD, resize, "all"), len(classes), weights=weights, modules=modules
+            )
+        network.backbone.normalise.mean.copy_(torch.tensor(mean).view(1, -1, 1, 1))
+        network.backbone.normalise.deviation.copy_(torch.tensor(std).view(1, -1, 1, 1))
+        crop = f" --crop-fraction {resize.crop_fraction:.4g}" if resize.rule == "crop" else ""
+        reporter.note(
+            f"Preprocessing, which must be what {own} was trained with: --image-size {resize.size} "
+            f"--resize {resize.rule}{crop} --interpolation {resize.interpolation} "
+            f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}"
+        )
+        return cls(network, Metadata(classes, resize, None), DEFAULT.epsilon)
+
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the weights and the statistics, and return the entries of `run.json` that `load` needs."""
         save_weights(self.network.state_dict(), folder / WEIGHTS)
-        (folder / STATISTICS).write_bytes(self.metadata.statistics.to_bytes())
-        return {"classes": self.metadata.classes, "architecture": asdict(self.network.architecture)}
+        if statistics := self.metadata.statistics:
+            (folder / STATISTICS).write_bytes(statistics.to_bytes())
+        architecture = asdict(self.network.architecture)
+        return {"classes": self.metadata.classes, "architecture": architecture, "statistics": bool(statistics)}
 
     @classmethod
-    def load(cls, folder: Location | None, *, source_only: bool = False) -> "Trained":
-        """The model that a run ships or, where it kept one, the source-only model that it was compared with."""
+    def load(cls, folder: Location | None, *, source_only: bool = False, like: OwnModules | None = None) -> "Trained":
+        """The model that a run ships or, where it kept one, the source-only model that it was compared with.
+
+        A run that was made from the user's modules needs some `like` them, to put its weights in copies of.
+        """
         run = open_run(folder)
+        if run.of_modules and like is None:
+            raise InputError(
+                f"The run {run.folder} was made from torch modules, which only their own code can rebuild. "
+                f"Use its {EXPORTED}, or in Python give them again: Trained.load(run, like=modules)."
+            )
+        modules = (like.extractor, like.classifier) if like else None
         try:
             described, classes = run.record["architecture"], run.record["classes"]
             architecture = Architecture(**described | {"resize": Resize(**described["resize"])})
             with torch.random.fork_rng(devices=[]):
-                network = Network(architecture, len(classes))
+                network = Network(architecture, len(classes), modules=modules)
             network.load_state_dict(safetensors.torch.load((run.folder / WEIGHTS).read_bytes()))
-            statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
+            statistics = None
+            if run.record.get("statistics", True):
+                statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
             if source_only:
                 network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY_WEIGHTS).read_bytes()))
             epsilon = float(run.record["settings"]["epsilon"])

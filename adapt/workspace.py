@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -20,7 +21,9 @@ from ..infer.runs import (
     LATEST,
     RECORD,
     RUNS,
+    SOURCE_ONLY_EXPORTED,
     SOURCE_ONLY_WEIGHTS,
+    STATISTICS,
     UNFINISHED,
     is_latest,
     latest_folder,
@@ -64,13 +67,14 @@ class Workspace:
         folder.mkdir(exist_ok=True)
         return folder
 
-    def finish(self, write: Callable[[Path], None]) -> None:
-        """Have `write` fill a folder, then move its files into place. The record goes last and marks the run whole."""
+    @contextmanager
+    def finishing(self) -> Iterator[Path]:
+        """A folder to fill, whose files are then moved into place. The record goes last and marks the run whole."""
         results = self.scratch / _RESULTS
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
-        write(results)
-        for stale in (RECORD, EXPORTED, SOURCE_ONLY_WEIGHTS):
+        yield results
+        for stale in (RECORD, EXPORTED, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
             (self.folder / stale).unlink(missing_ok=True)
         for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
             file.replace(self.folder / file.name)
@@ -113,6 +117,15 @@ def claim(out: Path | None, job: Mapping[str, Any], *, resume: bool, overwrite: 
     finally:
         lock.release()
     shutil.rmtree(workspace.scratch)
+
+
+@contextmanager
+def aside() -> Iterator[Workspace]:
+    """A workspace that is thrown away, for a process that helps with a run which another one writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder), resumed=False)
+        workspace.scratch.mkdir()
+        yield workspace
 
 
 def _check_free(out: Path, overwrite: bool) -> None:

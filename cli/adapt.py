@@ -1,5 +1,6 @@
 """`uda adapt`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ def adapt(
     method: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Such as srda-g, daln or mcc+nwd: see `uda methods`.  [default: auto]"),
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Adapt this run's model. It needs no --source.")
     ] = None,
     out: options.RunOut = None,
     recipe: options.RecipeName = None,
@@ -50,6 +54,8 @@ def adapt(
     Examples:
       uda adapt --source synthetic/ --target real/
       uda adapt --source synthetic/ --target real/ --method daln --out runs/daln
+      uda adapt --model runs/baseline --target real/
+      uda adapt --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
       uda adapt --resume
     """
     from ..adapt import adapt
@@ -57,5 +63,6 @@ def adapt(
     from .terminal import Terminal
 
     terminal = Terminal()
-    result = adapt(source or None, target or None, method, **options.training(context, terminal))
+    start = options.one_model(context, shared=("backbone", "image_size"))
+    result = adapt(source or None, target or None, method, model=start, **options.training(context, terminal))
     show_result(result, terminal, json)

@@ -90,6 +90,8 @@ def training(context: typer.Context, reporter: "Reporter") -> "Options":
     from ..adapt.adaptation import Options
 
     values = {name: value for name, value in context.params.items() if name in Options.__annotations__}
+    if context.params.get("weights"):  # they describe that model
+        del values["backbone"], values["image_size"]
     if (values["tune"] or "").isdecimal():
         values["tune"] = int(values["tune"])
     return cast(Options, values | {"options": reading(context), "reporter": reporter})

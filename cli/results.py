@@ -1,16 +1,23 @@
 """The summary that ends `adapt` and `train`."""
 
 from ..adapt.adaptation import Result
+from ..adapt.launch import is_leader
+from ..infer.runs import REPORT
 from .terminal import Terminal, percent, print_json
 
 _VERDICTS = {
     "improved": ("Improved: the adapted model is very likely more accurate on the target.", "bold green"),
     "unchanged": ("Unchanged: expect about the accuracy of the source-only model.", "bold"),
-    "unclear": ("Unclear: the images alone cannot show a gain. Label some, and run `uda evaluate`.", "bold yellow"),
+    "unclear": (
+        "Unclear: the images alone cannot show a gain. To settle it, label what `uda sample` picks.",
+        "bold yellow",
+    ),
 }
 
 
 def show_result(result: Result, terminal: Terminal, json: bool) -> None:
+    if not is_leader():
+        return
     if json:
         print_json(result)
     rows = [(f"{result.shipped} (shipped)", result.lsd, result.estimated_accuracy)]
@@ -29,5 +36,6 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
         terminal.note(f"{harmful}, so the source-only model was kept.")
     if result.collapsed:
         terminal.note("The model has collapsed: it puts the target into too few classes. Do not use it.", "bold red")
+    terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
     terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")
     terminal.exit_if_unread(result.skipped, f"See {result.run / 'skipped.json'}.")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from .neighbours import Neighbours
 from .reference import Reference, reference, softmax
 from .relatedness import relatedness
 from .statistics import ClassStatistics, Floats, Indices, class_sums, unit
@@ -14,6 +15,7 @@ Verdict = Literal["improved", "unchanged", "unclear"]
 
 _Z90 = 1.645
 _OWN_ERROR = 0.18  # the estimate's own error at 90%, in units of sqrt(value * (1 - value))
+_OWN_ERROR_UNANCHORED = 2 * _OWN_ERROR  # for a model that kept no statistics of its source
 _UNSEEN = 0.015  # errors that no grouping of the images can show, such as ambiguous ones
 
 
@@ -34,21 +36,40 @@ def with_interval(value: float, count: int, own_error: float = _OWN_ERROR) -> Es
 
 
 class Judge:
-    """Holds, for each image, a chance for each class that owes nothing to the model being judged but its embeddings."""
+    """Holds, for each image, a chance for each class that owes nothing to the model being judged but its embeddings.
 
-    def __init__(self, source: ClassStatistics, embeddings: Floats) -> None:
-        self.reference = found = reference(source, embeddings)
-        self._labels: Indices = found.probabilities.argmax(axis=1)
-        self._rows = np.arange(len(self._labels))
+    A model that kept no statistics of its source is the exception: the groups that its own `probabilities` make
+    stand in for the source's classes, and its confidence for the test of whether the images show them at all.
+    """
+
+    def __init__(self, source: ClassStatistics | None, embeddings: Floats, probabilities: Floats | None = None) -> None:
+        self._own_error = _OWN_ERROR if source else _OWN_ERROR_UNANCHORED
+        if source:
+            width, used, statistics = len(source.means), np.arange(len(source.means)), source
+        else:
+            assert probabilities is not None
+            width, (used, groups) = probabilities.shape[1], np.unique(probabilities.argmax(axis=1), return_inverse=True)
+            statistics = ClassStatistics.of(embeddings, groups)
+        self.reference = found = reference(statistics, embeddings)
+        labels: Indices = found.probabilities.argmax(axis=1)
+        self._rows = np.arange(len(labels))
         centred = unit(found.points - found.points.mean(axis=0))
         plain_cosines, centred_cosines = unit(found.points) @ found.directions.T, centred @ found.directions.T
-        plain, across = (float(part[self._rows, self._labels].mean()) for part in (plain_cosines, centred_cosines))
-        self.relatedness = relatedness(source, found, plain, across)
-        self._chances = _tempered(
-            plain_cosines + centred_cosines + found.probabilities / 2,
-            self._labels,
-            self.relatedness * _coherence(found, centred, self._labels),
-        )
+        if source:
+            plain, across = (float(part[self._rows, labels].mean()) for part in (plain_cosines, centred_cosines))
+            self.relatedness = relatedness(source, found, plain, across)
+            reliability = self.relatedness * _coherence(found, centred, labels)
+        else:
+            assert probabilities is not None
+            confidence = float(probabilities.max(axis=1).mean())
+            self.relatedness = reliability = (_consistency(embeddings, groups) + confidence) / 2
+        chances = _tempered(plain_cosines + centred_cosines + found.probabilities / 2, labels, reliability)
+        self.labels, self._chances = np.zeros((2, len(labels), width), np.float32)
+        """The reference labels, as (images, classes) probabilities."""
+        # Where the chances are even, tempering can lower them no further.
+        lowered = 1.0 if source else min(1.0, reliability / float(chances[self._rows, labels].mean()))
+        self.labels[:, used], self._chances[:, used] = found.probabilities, lowered * chances
+        self._labels: Indices = used[labels]
 
     @property
     def related(self) -> bool:
@@ -56,7 +77,7 @@ class Judge:
         return self.relatedness >= 0.5
 
     def estimate(self, predictions: Indices) -> Estimate:
-        return with_interval(float(self._chances[self._rows, predictions].mean()), len(predictions))
+        return with_interval(float(self._chances[self._rows, predictions].mean()), len(predictions), self._own_error)
 
     def collapsed(self, predictions: Indices) -> bool:
         """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""
@@ -91,6 +112,19 @@ def _coherence(found: Reference, centred: Floats, labels: Indices) -> float:
     cosines = np.where(np.bincount(labels, minlength=len(sums)) > 0, centred @ unit(sums).T, -1)
     cosines[rows, labels] = (centred * unit(sums[labels] - centred)).sum(axis=1)  # its own centroid, without it
     return float((near * (cosines.argmax(axis=1) == labels)).mean())
+
+
+def _consistency(embeddings: Floats, labels: Indices) -> float:
+    """How often near neighbours share a label, beyond chance: labels that are nearly all one class always do.
+
+    The embeddings are not whitened, since whitening by these very labels would make them look consistent.
+    """
+    neighbours = Neighbours.of(unit(embeddings), 3)
+    shared, by_chance = (
+        (labels[neighbours.index] == labels[:, None]).mean(),
+        np.square(np.bincount(labels) / len(labels)),
+    )
+    return max(0.0, float(shared - by_chance.sum())) / max(float(1 - by_chance.sum()), 1e-6)
 
 
 def _tempered(evidence: Floats, labels: Indices, reliability: float) -> Floats:

@@ -42,13 +42,15 @@ class Score:
     skipped: list[tuple[str, str]]
 
 
-def score_records(model: str, records: Iterable[Record], classes: list[str], statistics: ClassStatistics) -> Score:
+def score_records(
+    model: str, records: Iterable[Record], classes: list[str], statistics: ClassStatistics | None
+) -> Score:
     """Score a stream in bounded memory. Outputs are probabilities, LSD, embedding, and any LSDs under other noises."""
     counts, sums = np.zeros(len(classes), np.int64), np.zeros(3)
     skipped: list[tuple[str, str]] = []
     rough: list[tuple[float, str, int]] = []
     # The estimate uses the images with the smallest content hashes, so it does not depend on their order.
-    sample: list[tuple[int, int, int, np.ndarray]] = []
+    sample: list[tuple[int, int, np.ndarray, np.ndarray]] = []
     for position, record in enumerate(records):
         if record.error is not None:
             skipped.append((record.name, record.error))
@@ -58,12 +60,13 @@ def score_records(model: str, records: Iterable[Record], classes: list[str], sta
         counts[predicted] += 1
         sums += [lsd, *(others or (np.nan, np.nan))]
         _keep_largest(rough, (float(lsd), record.name, predicted), _LISTED)
-        _keep_largest(sample, (-int.from_bytes(record.digest), position, predicted, embedding.copy()), MOST_IMAGES)
+        entry = (-int.from_bytes(record.digest), position, probabilities.copy(), embedding.copy())
+        _keep_largest(sample, entry, MOST_IMAGES)
     count = int(counts.sum())
     check_readable(count, skipped, "the input")
     sample.sort(reverse=True)
-    judge = Judge(statistics, np.stack([entry[3] for entry in sample]))
-    predictions = np.array([entry[2] for entry in sample])
+    probabilities, embeddings = np.stack([entry[2] for entry in sample]), np.stack([entry[3] for entry in sample])
+    judge, predictions = Judge(statistics, embeddings, probabilities), probabilities.argmax(axis=1)
     gaussian, fast, virtual = (sums / count).tolist()
     return Score(
         model,

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ..images import InputError, RunError
-from ..images.text import listed
 from .small import SMALL_NETWORKS
 from .stages import chained_stages, transformer_stages
+from .weight_files import load_whole, read_state, unwrapped
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_IMAGE_SIZE = 224
 TORCHVISION = "torchvision:"
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Normalise(nn.Module):
@@ -36,16 +36,24 @@ class Normalise(nn.Module):
 
 
 class Backbone(nn.Module):
-    """A model without its classifier. `stages`, run in order, map images from 0 to 1 to embeddings."""
+    """A model without its classifier. `stages`, run in order, map images from 0 to 1 to embeddings.
 
-    def __init__(self, model: nn.Module, normalise: Normalise, image_size: int) -> None:
+    With `as_it_is` the embedding is the one that the model's own classifier took. A `whole` model is a single stage.
+    """
+
+    def __init__(
+        self, model: nn.Module, normalise: Normalise, image_size: int, *, as_it_is: bool = False, whole: bool = False
+    ) -> None:
         super().__init__()
         self.model, self.normalise = model.eval(), normalise
         example = torch.linspace(0, 1, 3 * image_size**2).view(1, 3, image_size, image_size)
         self.is_transformer = f"{type(model).__module__}.{type(model).__name__}" == (
             "timm.models.vision_transformer.VisionTransformer"
         )
-        first, *rest = transformer_stages(model) if self.is_transformer else chained_stages(model, example)
+        if self.is_transformer:
+            first, *rest = transformer_stages(model, with_mean_patch=not as_it_is)
+        else:
+            first, *rest = [model] if whole else chained_stages(model, example)
         # A plain list: the stages share the model's weights, which are saved once, under the model's own keys.
         self.stages: list[nn.Module] = [nn.Sequential(normalise, first), *rest]
         with torch.no_grad():
@@ -92,13 +100,13 @@ def create_backbone(name: str, image_size: int, *, pretrained: bool, weights: Pa
 
 
 def _library_model(name: str, image_size: int, pretrained: bool, weights: Path | None) -> tuple[nn.Module, Normalise]:
-    build = _torchvision_model if name.startswith(TORCHVISION) else _timm_model
+    build = _torchvision_backbone if name.startswith(TORCHVISION) else _timm_backbone
     try:
         return build(name, image_size, pretrained, weights)
     except InputError:
         raise
     except Exception as error:  # the Hub client, urllib, safetensors and torch each raise their own types
-        cause = str(error).strip().split("\n\n")[0][:400] or type(error).__name__
+        cause = first_paragraph(error)
         if weights is not None:
             raise InputError(f"{weights} does not hold weights for {name}: {cause}") from error
         if not pretrained:
@@ -110,23 +118,34 @@ def _library_model(name: str, image_size: int, pretrained: bool, weights: Path |
         ) from error
 
 
-def _timm_model(name: str, image_size: int, pretrained: bool, weights: Path | None) -> tuple[nn.Module, Normalise]:
+def first_paragraph(error: Exception) -> str:
+    return str(error).strip().split("\n\n")[0][:600] or type(error).__name__
+
+
+def timm_model(name: str, image_size: int, classes: int, *, pretrained: bool = False) -> nn.Module:
+    import timm
+
+    config = timm.models.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **options)
+
+
+def _timm_backbone(name: str, image_size: int, pretrained: bool, weights: Path | None) -> tuple[nn.Module, Normalise]:
     import timm
 
     config = timm.models.get_pretrained_cfg(name)
     if pretrained and weights is None and not (config and config.has_weights):
         raise InputError(f"timm has no pretrained weights for {name}. Pass --backbone-weights FILE.")
-    options: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
-    model = timm.create_model(name, pretrained=pretrained and weights is None, num_classes=0, **options)
+    model = timm_model(name, image_size, 0, pretrained=pretrained and weights is None)
     if weights is not None:
         # timm's own loader lets keys go missing once the classifier is dropped. Its filter renames a publisher's
         # keys and resizes position embeddings.
         convert = getattr(inspect.getmodule(model), "checkpoint_filter_fn", lambda state, model: state)
-        _load_whole(model, convert(_read_weights(weights), model))
-    return model, Normalise(*((config.mean, config.std) if config else _IMAGENET))
+        load_whole(model, convert(unwrapped(read_state(weights), model), model), _dropped(model))
+    return model, Normalise(*((config.mean, config.std) if config else IMAGENET))
 
 
-def _torchvision_model(
+def _torchvision_backbone(
     name: str, image_size: int, pretrained: bool, weights: Path | None
 ) -> tuple[nn.Module, Normalise]:
     from torchvision import models
@@ -137,22 +156,10 @@ def _torchvision_model(
         raise InputError(f"{name} does not end in a linear classifier, so it cannot serve as a backbone.")
     model.set_submodule(linear[-1], nn.Identity())
     if weights is not None:
-        _load_whole(model, _read_weights(weights))
-    return model, Normalise(*_IMAGENET)
+        load_whole(model, unwrapped(read_state(weights), model), _dropped(model))
+    return model, Normalise(*IMAGENET)
 
 
-def _read_weights(path: Path) -> dict[str, Any]:
-    """Safetensors or `torch.save` format. Only tensors are unpickled, so no code in the file is run."""
-    from timm.models import load_state_dict
-
-    return load_state_dict(str(path), weights_only=True)
-
-
-def _load_whole(model: nn.Module, state: dict[str, Any]) -> None:
-    """Every weight of the model must be given, and nothing more but those of the classifier that was dropped."""
-    missing, extra = model.load_state_dict(state, strict=False)
-    dropped = tuple(f"{path}." for path, layer in model.named_modules() if isinstance(layer, nn.Identity))
-    if missing:
-        raise ValueError(f"it lacks {listed(missing, 4)}")
-    if extra := [key for key in extra if not key.startswith(dropped)]:
-        raise ValueError(f"the model has no place for {listed(extra, 4)}")
+def _dropped(model: nn.Module) -> tuple[str, ...]:
+    """Where the classifier was, whose weights a file may still hold."""
+    return tuple(f"{path}." for path, layer in model.named_modules() if isinstance(layer, nn.Identity))

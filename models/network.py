@@ -1,14 +1,17 @@
 """A network as the engine sees it: a frozen prefix, then a trainable tail that ends in the classifier."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
 
 from ..images import InputError, Resize
 from .backbones import create_backbone
+from .classifiers import OWN_HEAD, library_classifier, module_classifier
 from .heads import HEADS, Head
 from .window import Window
 
@@ -44,9 +47,13 @@ class Prefix(nn.Sequential):
 class Tail(nn.Module):
     """What training updates: the rest of the extractor G (`extract`), and the classifier C."""
 
-    def __init__(self, stages: list[nn.Module], head: Head) -> None:
+    def __init__(self, stages: list[nn.Module], head: Head, *, channels_last: bool = True) -> None:
+        """Convolutions train faster with `channels_last`, which breaks a user's code that calls `view` on a map."""
         super().__init__()
-        self.stages, self.head = nn.Sequential(*stages), head
+        self.stages, self.head, self.channels_last = nn.Sequential(*stages), head, channels_last
+        self.run_stages: Callable[[Tensor], Tensor] | None = None
+        """Stands in for calling `stages`, to spread them over processes or to run them compiled."""
+        self._held = False
 
     @property
     def classifier(self) -> nn.Module:
@@ -55,10 +62,10 @@ class Tail(nn.Module):
     def embed(self, inputs: Tensor) -> Tensor:
         """The backbone's embedding, from the prefix's output."""
         half = self.training and inputs.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        if inputs.ndim == 4:
+        if inputs.ndim == 4 and self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         with torch.autocast("cuda", torch.bfloat16, enabled=half):
-            embeddings: Tensor = self.stages(inputs)
+            embeddings: Tensor = (self.run_stages or self.stages)(inputs)
         return embeddings.float()
 
     def extract(self, inputs: Tensor) -> Tensor:
@@ -68,32 +75,74 @@ class Tail(nn.Module):
         logits: Tensor = self.classifier(self.extract(inputs))
         return logits
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in [self.classifier, *self.batch_norms()] if self._held else ():
+            layer.eval()
+        return self
+
+    def hold(self, held: bool) -> None:
+        """Keep C's weights, and all batch-norm statistics, as they are while the rest trains."""
+        self._held = held
+        self.classifier.requires_grad_(not held)
+
+    def batch_norms(self) -> list[nn.modules.batchnorm._BatchNorm]:
+        """Those of G."""
+        layers = [*self.stages.modules(), *self.head.neck.modules()]
+        return [layer for layer in layers if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+
+    def snapshot(self) -> "Tail":
+        return Tail(*copy.deepcopy((list(self.stages), self.head)), channels_last=self.channels_last).eval()
+
+    @torch.no_grad()
+    def count_classes(self) -> int:
+        device = self.head.directions.device
+        return int(self.classifier.eval()(torch.zeros(1, self.head.width, device=device)).shape[1])
+
     def extractor_parameters(self) -> list[nn.Parameter]:
         return [*self.stages.parameters(), *self.head.neck.parameters()]
 
 
 class Network(nn.Module):
-    """A backbone and a head. `prefix` and `tail` are views that share their weights."""
+    """A backbone and a head. `prefix` and `tail` are views that share their weights.
+
+    With the head `own`, `weights` are those of a whole classifier, or else `modules` are its two parts.
+    """
 
     def __init__(
-        self, architecture: Architecture, classes: int, *, pretrained: bool = False, weights: Path | None = None
+        self,
+        architecture: Architecture,
+        classes: int,
+        *,
+        pretrained: bool = False,
+        weights: Path | None = None,
+        modules: tuple[nn.Module, nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        name, tune = architecture.backbone, architecture.tune
-        self.architecture = architecture
-        side = round(architecture.resize.size * architecture.crop_fraction)
-        self.backbone = create_backbone(name, side, pretrained=pretrained, weights=weights)
+        name, side = architecture.backbone, round(architecture.resize.size * architecture.crop_fraction)
+        self.architecture, self._channels_last = architecture, modules is None
+        if modules:
+            self.backbone, self.head = module_classifier(*modules, side, classes)
+        elif architecture.head == OWN_HEAD:
+            self.backbone, self.head = library_classifier(name, side, classes, weights)
+        else:
+            self.backbone = create_backbone(name, side, pretrained=pretrained, weights=weights)
+            self.head = HEADS[architecture.head](self.backbone.width, classes)
         if side < architecture.resize.size:
             self.backbone.stages[0] = nn.Sequential(Window(side), self.backbone.stages[0]).eval()
-        self.head = HEADS[architecture.head](self.backbone.width, classes)
-        blocks = len(self.backbone.stages) - 1
+        self.cut(architecture.tune)
+        self.eval()
+
+    def cut(self, tune: Depth) -> None:
+        """Set where the prefix ends and the tail begins."""
+        name, blocks = self.architecture.backbone, len(self.backbone.stages) - 1
         if isinstance(tune, int) and tune > blocks:
             raise InputError(f"--tune {tune} is more than the {blocks} blocks that {name} can be cut into. Use 'all'.")
+        self.architecture = replace(self.architecture, tune=tune)
         self.frozen = 0 if tune == "all" else blocks + 1 - (0 if tune == "head" else tune)
-        self.eval()
 
     def prefix(self) -> Prefix:
         return Prefix(*self.backbone.stages[: self.frozen]).eval()
 
     def tail(self) -> Tail:
-        return Tail(self.backbone.stages[self.frozen :], self.head).eval()
+        return Tail(self.backbone.stages[self.frozen :], self.head, channels_last=self._channels_last).eval()

@@ -34,15 +34,15 @@ class _WithMeanPatch(nn.Module):
         return torch.cat([self.pool(tokens), tokens[:, self.first_patch :].mean(dim=1)], dim=1)
 
 
-def transformer_stages(model: nn.Module) -> list[nn.Module]:
+def transformer_stages(model: nn.Module, *, with_mean_patch: bool) -> list[nn.Module]:
     """The patch embedding, then each block of a timm `VisionTransformer`. The last block also pools.
 
-    The mean patch token is appended to a class token. It costs nothing, and carries over to a new
+    `with_mean_patch` appends the mean patch token to a class token. It costs nothing, and carries over to a new
     domain better than the class token alone.
     """
     stem = _Call(model, "forward_features", ("patch_embed", "pos_drop", "norm_pre"), with_tokens=True)
     pool: nn.Module = _Call(model, "forward_head", ("attn_pool", "fc_norm"), with_tokens=False)
-    if getattr(model, "global_pool", None) == "token":
+    if with_mean_patch and getattr(model, "global_pool", None) == "token":
         pool = _WithMeanPatch(pool, getattr(model, "num_prefix_tokens", 1))
     *blocks, last = model.get_submodule("blocks").children()
     return [stem, *blocks, nn.Sequential(last, model.get_submodule("norm"), pool)]

@@ -36,6 +36,7 @@ class Setup:
     recipe: Recipe
     model: Tail
     classes: int
+    has_source: bool = True
 
     def new_classifier(self) -> nn.Module:
         """Another classifier with C's layers, and weights of its own."""
@@ -67,6 +68,8 @@ class Step:
 
     @cached_property
     def source(self) -> Output:
+        if not len(self.labels):
+            raise _no_source(self.recipe)
         embeddings = self._both[0] if self.recipe.joint_batches else self.model.embed(self.source_inputs)
         return self._finish(embeddings, source=True)
 
@@ -96,9 +99,13 @@ class Method(nn.Module):
 
     needs_extractor: ClassVar[bool] = False
     """Whether the method works only by moving G, so that it is pointless where nothing but C trains."""
+    needs_source: ClassVar[bool] = False
+    """Whether the method compares the target with the source, so that it is refused at once where there is none."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
+        if self.needs_source and not setup.has_source:
+            raise _no_source(setup.recipe)
         if self.needs_extractor and not setup.model.extractor_parameters():
             raise InputError(
                 f"The method '{setup.recipe.method}' trains the layers before the classifier, and the head "
@@ -117,3 +124,10 @@ class Method(nn.Module):
     def phases(self, step: Step) -> Iterator[Phase]:
         """Later phases, given the step afresh. Each is applied before the generator goes on."""
         yield from ()
+
+
+def _no_source(recipe: Recipe) -> InputError:
+    return InputError(
+        f"The method '{recipe.method}' compares the target with the source, and nothing can stand in for the source "
+        "of a model whose backbone trains. Pass --source, or use auto, mcc or one of the srda methods."
+    )

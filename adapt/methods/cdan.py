@@ -27,7 +27,7 @@ def projected_product(features: Tensor, probabilities: Tensor, projection: Tenso
 
 
 class Cdan(Method):
-    needs_extractor = True
+    needs_extractor = needs_source = True
     projection: Tensor | None
 
     def __init__(self, setup: Setup) -> None:

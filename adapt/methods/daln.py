@@ -20,17 +20,29 @@ def frobenius_wasserstein(source: Tensor, target: Tensor) -> Tensor:
     return gap
 
 
+def polar_nuclear_norm(matrix: Tensor) -> Tensor:
+    """The nuclear norm as ⟨P, UVᵀ⟩, with UVᵀ from matrix products alone (Newton and Schulz). UVᵀ is its gradient too.
+
+    Each round multiplies a small singular value by 1.5, so those above about 1e-5 of the whole are counted in full.
+    """
+    wide = matrix if len(matrix) <= matrix.shape[1] else matrix.T
+    polar = wide.detach() / torch.linalg.matrix_norm(wide.detach()).clamp_min(1e-12)
+    for _ in range(32):
+        polar = torch.addmm(polar, polar @ polar.T, polar, beta=1.5, alpha=-0.5)
+    return (wide * polar).sum()
+
+
 def _nuclear_norm(matrix: Tensor) -> Tensor:
-    # SVD has no half-precision kernel and none on MPS, and it raises on NaN, which the loop reports better.
-    values = (matrix.cpu() if matrix.is_mps else matrix).float().nan_to_num()
-    norm: Tensor = torch.linalg.svdvals(values).sum()
-    return norm.to(matrix.device)
+    if not matrix.is_cpu:  # an SVD makes the host wait for CUDA, and MPS has none
+        return polar_nuclear_norm(matrix.float())
+    norm: Tensor = torch.linalg.svdvals(matrix.float().nan_to_num()).sum()  # it raises on NaN, which the loop reports
+    return norm
 
 
 class Daln(Method):
     """C maximises the gap at full weight, and G minimises it with a weight that rises over the run."""
 
-    needs_extractor = True
+    needs_extractor = needs_source = True
 
     def __init__(self, setup: Setup, gap: Callable[[Tensor, Tensor], Tensor] = nuclear_wasserstein) -> None:
         super().__init__(setup)

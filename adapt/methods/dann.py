@@ -31,7 +31,7 @@ class Discriminator(nn.Sequential):
 
 
 class Dann(Method):
-    needs_extractor = True
+    needs_extractor = needs_source = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -18,7 +18,7 @@ def classifier_discrepancy(first: Tensor, second: Tensor) -> Tensor:
 class Mcd(Method):
     """C is the first classifier, and the only one that ships."""
 
-    needs_extractor = True
+    needs_extractor = needs_source = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

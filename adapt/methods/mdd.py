@@ -23,7 +23,7 @@ def margin_disparity(source: Tensor, source_classes: Tensor, target: Tensor, tar
 
 
 class Mdd(Method):
-    needs_extractor = True
+    needs_extractor = needs_source = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

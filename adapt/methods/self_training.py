@@ -13,20 +13,24 @@ class PseudoLabels(Method):
     """Learn the (images, classes) probabilities that `label` gives the target in each of `rounds` rounds."""
 
     probabilities: Tensor
-    rounds_begun: Tensor
 
     def __init__(self, setup: Setup, label: Callable[[int], Tensor], images: int, rounds: int, weight: float) -> None:
         super().__init__(setup)
-        self.label, self.rounds, self.weight = label, rounds, weight
-        # Buffers, so that a checkpoint holds them.
-        self.register_buffer("probabilities", torch.zeros(images, setup.classes))
-        self.register_buffer("rounds_begun", torch.tensor(0))
+        self.label, self.rounds, self.weight, self.rounds_begun = label, rounds, weight, 0
+        self.register_buffer("probabilities", torch.zeros(images, setup.classes))  # so that a checkpoint holds them
+
+    def get_extra_state(self) -> Tensor:
+        """For checkpoints. As a buffer it would live on the GPU, and each step would wait to read it."""
+        return torch.tensor(self.rounds_begun)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.rounds_begun = int(state)
 
     def loss(self, step: Step) -> Tensor:
         current = int(step.progress * self.rounds)
-        if int(self.rounds_begun) <= current:
+        if self.rounds_begun <= current:
             self.probabilities.copy_(self.label(current))
-            self.rounds_begun.fill_(current + 1)
+            self.rounds_begun = current + 1
             step.model.train()
         goals = self.probabilities[step.target_rows]
         smoothing = self.recipe.label_smoothing

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,12 @@ from typing import Any
 from .candidates import rank_candidates
 from .cases import FROZEN, HALVES, OPEN, SMALL, SUITE, Case
 from .features import labelled
-from .measure import measure
+from .measure import measure, measure_without_source
 from .peers import skada_accuracies
 from .plot import plot
 from .tables import SEEDS, tables
 
-PARTS = ("default", "small", "methods", "harder", "ranking", "skada", "seeds")
+PARTS = ("default", "source-free", "small", "methods", "harder", "ranking", "skada", "seeds")
 Work = tuple[str, Case, Callable[[], Any]]
 
 
@@ -34,6 +35,9 @@ def work(part: str, data: Path) -> Iterator[Work]:
         yield from ((part, case, partial(on_features, skada_accuracies, case)) for case in FROZEN)
     elif part == "methods":
         yield from (*adapted(SUITE, "srda-g"), *adapted(SUITE, "daln"))
+    elif part == "source-free":
+        with tempfile.TemporaryDirectory() as runs:
+            yield from ((part, case, partial(measure_without_source, case, data, Path(runs))) for case in FROZEN)
     elif part == "seeds":
         yield from (item for seed in SEEDS[1:] for item in adapted(FROZEN, seed=seed))
     else:

@@ -46,12 +46,14 @@ def _contenders(results: Results, cases: Sequence[Case]) -> Iterator[tuple[str, 
         return lambda case: results["skada", case.name][method]
 
     seeds = [kind for seed in SEEDS if complete(kind := f"auto/{seed}")] or ["auto/0"]
-    baseline = ours(seeds, "source_only_accuracy")
+    # `adapt` may sample a large source, so the baseline is the stronger model that `train` makes from all of it.
+    baseline = ours(["source-free"], "source_only_accuracy")
     yield "source only", baseline, baseline
     yield f"**default**, mean of {len(seeds)} seeds", ours(seeds, "accuracy"), baseline
+    yield "no source images", ours(["source-free"], "accuracy"), baseline
     for method in ("srda-g", "daln"):
         if complete(kind := f"{method}/0"):
-            yield f"`--method {method}`", ours([kind], "accuracy"), ours([kind], "source_only_accuracy")
+            yield f"`--method {method}`", ours([kind], "accuracy"), baseline
     if complete("skada"):
         yield from ((f"skada, {method}", skada(method), baseline) for method in results["skada", cases[0].name])
 
@@ -73,7 +75,7 @@ def _suite(results: Results) -> Iterator[list[str]]:
 
 def _verdicts(results: Results) -> Iterator[list[str]]:
     yield ["Method/seed", "Harmed", "of those, `improved`", "Gained over 3 points", "of those, `improved`"]
-    for kind in (*(f"auto/{seed}" for seed in SEEDS), "srda-g/0", "daln/0"):
+    for kind in (*(f"auto/{seed}" for seed in SEEDS), "source-free", "srda-g/0", "daln/0"):
         with suppress(KeyError):
             runs = [
                 (run["accuracy"] - run["source_only_accuracy"], run["verdict"]) for run in _runs(results, SUITE, kind)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from uda.adapt.methods.daln import nuclear_wasserstein
+from uda.adapt.methods.daln import nuclear_wasserstein, polar_nuclear_norm
 from uda.adapt.methods.reversal import reversal_weight, reverse_gradient
 
 
@@ -56,3 +56,15 @@ def test_half_precision_is_taken():
 def test_as_a_regulariser_nwd_adds_to_the_other_loss(case):
     both, first, second = (case(name).update()["target_loss"] for name in ("mcc+nwd", "mcc", "daln"))
     assert both.item() == pytest.approx((first + second).item())
+
+
+@pytest.mark.parametrize("shape", [(36, 31), (36, 65), (64, 2)])
+@pytest.mark.parametrize("sharpness", [0.0, 1.0, 30.0])
+def test_the_norm_that_a_gpu_uses_agrees_with_the_svd(shape, sharpness):
+    logits = (sharpness * torch.randn(shape, generator=torch.Generator().manual_seed(0))).requires_grad_()
+    ours, theirs = polar_nuclear_norm(logits.softmax(dim=1)), torch.linalg.svdvals(logits.softmax(dim=1)).sum()
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+    [gradient], [expected] = torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits)
+    assert gradient.isfinite().all()
+    if sharpness:  # with equal rows the norm has no single gradient
+        assert (gradient - expected).norm() < 0.01 * expected.norm()

@@ -1,0 +1,77 @@
+"""Writing what a run made into its folder."""
+
+import importlib.metadata
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..infer.runs import RECORD, REPORT, RUN_FORMAT, SOURCE_ONLY_WEIGHTS
+from .guard import Outcome
+from .job import Job
+from .loop import Trainer
+from .repeating import command
+from .report.run import write_run_report
+from .sides import Side
+from .start import Start
+from .trained import save_weights
+from .workspace import write_json
+
+_LIBRARIES = ("uda-vision", "torch", "timm", "onnx", "numpy", "Pillow")
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    start: Start
+    source: Side | None
+    target: Side | None
+    trainer: Trainer
+    outcome: Outcome
+
+    def save(self, folder: Path, facts: dict[str, Any], started: float) -> dict[str, Any]:
+        """Write every file, and return the content of `run.json`, of which `facts` are a part."""
+        job, outcome, trainer = self.job, self.outcome, self.trainer
+        sides = [side for side in (self.source, self.target) if side]
+        skipped = [{"file": name, "cause": cause} for side in sides for name, cause in side.domain.skipped]
+        result = {
+            "method": job.recipe.method,
+            "shipped": outcome.shipped,
+            "choice": self.start.choice,
+            "verdict": outcome.verdict,
+            "skipped": len(skipped),
+            "seconds": round(time.monotonic() - started, 1),
+        }
+        for prefix, figures in (("", outcome.figures), ("source_only_", outcome.source_only_figures)):
+            result |= {prefix + name: value for name, value in asdict(figures).items()} if figures else {}
+        record = {
+            "format": RUN_FORMAT,
+            "result": result,
+            "command": command(job),
+            "inputs": job.describe(),
+            "settings": asdict(self.start.recipe),
+            "device": trainer.device.type,
+            "processes": trainer.team.size,
+            "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            **facts,
+            **self.start.trained(outcome.statistics).save(folder),
+        }
+        if outcome.source_only:
+            save_weights(outcome.source_only.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
+        write_json(folder / "history.json", trainer.history)
+        write_json(folder / "skipped.json", skipped)
+        with trainer.reporter.task("Drawing the report"):
+            write_run_report(
+                folder / REPORT,
+                record=record,
+                history=trainer.history,
+                skipped=skipped,
+                before=outcome.source_only,
+                after=self.start.network.tail(),
+                source=self.source,
+                target=self.target,
+                device=trainer.device,
+                embeddings=outcome.embeddings,
+            )
+        write_json(folder / RECORD, record)
+        return record

@@ -1,0 +1,1 @@
+"""Speed against the alternatives, as whole processes. docs/speed.md gives the commands."""

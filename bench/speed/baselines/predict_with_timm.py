@@ -1,0 +1,33 @@
+"""NAME INPUT DEVICE: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
+
+import os
+import sys
+from pathlib import Path
+
+import timm
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+if __name__ == "__main__":
+    name, path, device = sys.argv[1:4]
+    options = {"img_size": 224} if name.startswith("vit") else {}
+    model = timm.create_model(name, pretrained=True, num_classes=31, **options).eval().to(device)
+    transform = transforms.Compose(
+        [
+            transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
+            transforms.ToTensor(),
+            transforms.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"]),
+        ]
+    )
+    if Path(path).is_file():
+        files, batches = [path], [transform(Image.open(path).convert("RGB"))[None]]
+    else:
+        data, on_gpu = datasets.ImageFolder(path, transform), device == "cuda"
+        loader = DataLoader(data, 64 if on_gpu else 32, num_workers=min(8, os.cpu_count() or 1), pin_memory=on_gpu)
+        files, batches = [file for file, _ in data.samples], (images for images, _ in loader)
+    with torch.inference_mode():
+        probabilities = torch.cat([model(images.to(device, non_blocking=True)).softmax(dim=1) for images in batches])
+    for file, confidence, label in zip(files, *probabilities.cpu().max(dim=1), strict=True):
+        print(f"{file},{label},{confidence}")

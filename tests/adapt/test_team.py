@@ -1,0 +1,90 @@
+"""Several processes, started by the real torchrun. Run as a script, this file is one of them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from uda.adapt import adapt
+from uda.adapt.domain import Domain
+from uda.adapt.loop import Trainer
+from uda.adapt.methods import find_methods
+from uda.adapt.papers import SRDA_DIGITS
+from uda.adapt.team import ALONE, assemble
+from uda.images import Resize
+from uda.models.network import Architecture, Network
+
+METHODS = ("srda-g", "srda-f-image", "daln", "mcd")
+
+
+def gradients(method, team, device):
+    """Of each phase of one step, for a network with batch norm and a batch that does not split evenly."""
+    torch.manual_seed(0)
+    model = Network(Architecture("digits-cnn", "digits", Resize(28), "all"), 3).tail()
+    pixels = torch.randint(256, (40, 28, 28, 3), dtype=torch.uint8)
+    source = Domain(pixels, torch.arange(20), torch.arange(20) % 3, classes=list("abc"))
+    target = Domain(pixels // 2, torch.arange(20, 40), torch.empty(0))
+    recipe = replace(SRDA_DIGITS, method=method, steps=2, batch_size=13, optimiser="sgd", learning_rate=1e-12)
+    recipe = replace(recipe, joint_batches=method == "daln")  # the second step has a reversal of some weight
+    found = []
+
+    def record(*_):
+        found.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).cpu())
+
+    with register_optimizer_step_post_hook(record):
+        trainer = Trainer(device, team=team)
+        trainer.spread(model, recipe)
+        trainer.fit("Training", model, recipe, source, target, find_methods(method))
+    return [*found, torch.cat([buffer.flatten() for buffer in model.stages.buffers()]).cpu()]
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*launcher, "--nproc-per-node", "2", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+
+
+@pytest.mark.parametrize(("device", "tolerance"), [("cpu", 1e-3), pytest.param("cuda", 0.2, marks=two_gpus)])
+def test_two_processes_give_the_gradients_of_one_with_the_joined_batch(device, tolerance):
+    torchrun(__file__, device)
+    for method in METHODS:
+        expected = gradients(method, ALONE, torch.device(device))
+        for rank in (0, 1):
+            found = safetensors.torch.load_file(f"{method}-{rank}.safetensors")
+            assert len(found) == len(expected) >= 3
+            for phase, gradient in enumerate(expected):
+                assert (found[str(phase)] - gradient).norm() < tolerance * gradient.norm(), (method, phase)
+
+
+def test_the_command_under_torchrun_writes_one_run_like_that_of_one_process(patterns, tiny_backbone):
+    options = tiny_backbone("test_resnet") | {"tune": 1, "steps": 6, "batch_size": 8, "device": "cpu"}
+    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
+    done = torchrun(
+        "-m", "uda.cli", "adapt", "--source", patterns.source, "--target", patterns.target, "--json", *flags
+    )
+    [run] = [folder for folder in Path("runs").iterdir() if folder.is_dir()]
+    assert json.loads(done.stdout)["run"] == str(run)
+    assert done.stderr.count("Source: 60 images") == 1
+
+    alone = adapt(patterns.source, patterns.target, **options).run
+    ours, theirs = (json.loads((folder / "run.json").read_text()) for folder in (run, alone))
+    assert (ours["processes"], ours["fingerprints"]) == (2, theirs["fingerprints"])
+    assert ours["result"]["lsd"] == pytest.approx(theirs["result"]["lsd"], abs=0.02)
+
+
+if __name__ == "__main__":
+    with assemble(torch.device(sys.argv[1])) as (team, device):
+        for method in METHODS:
+            phases = {str(phase): gradient for phase, gradient in enumerate(gradients(method, team, device))}
+            safetensors.torch.save_file(phases, f"{method}-{team.rank}.safetensors")

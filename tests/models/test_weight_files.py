@@ -1,0 +1,100 @@
+import argparse
+import copy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from torch import nn
+
+from uda.images import InputError
+from uda.models.classifiers import library_classifier
+
+IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+class Hyperparameters(dict):
+    pass
+
+
+class Touches:
+    def __reduce__(self):
+        return shutil.copyfile, ("w.pt", "ran")
+
+
+@pytest.fixture(scope="module")
+def original():
+    return timm.create_model("test_resnet", num_classes=3).eval()
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def load(content, name="test_resnet", classes=3):
+    torch.save(content, "w.pt")
+    return library_classifier(name, 32, classes, Path("w.pt"))
+
+
+FORMS = {
+    "plain": lambda model: model.state_dict(),
+    "data parallel": lambda model: nn.DataParallel(model).state_dict(),
+    "compiled": lambda model: prefixed("module._orig_mod.", model.state_dict()),
+    "timm's script": lambda model: {"state_dict": model.state_dict(), "args": argparse.Namespace(out=Path("x"))},
+    "with an optimiser": lambda model: {
+        "model": model.state_dict(),
+        "optimizer": torch.optim.Adam(model.parameters()).state_dict(),
+        "best": np.float64(0.9),
+        "curve": np.arange(3),
+    },
+    "any one nest": lambda model: {"net": model.state_dict(), "epoch": 3},
+    "lightning": lambda model: {
+        "state_dict": prefixed("backbone.", model.state_dict()) | {"criterion.weight": torch.ones(3)},
+        "hyper_parameters": Hyperparameters(rate=0.1),
+    },
+    "code beside the weights": lambda model: {"model": model.state_dict(), "other": Touches()},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_weights_load_as_people_save_them(form, original):
+    backbone, head = load(FORMS[form](original))
+    assert torch.equal(head.classifier(backbone.model(IMAGES)), original(IMAGES))
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+def test_the_format_is_told_from_the_content(old_format, original):
+    if old_format:
+        torch.save(original.state_dict(), "w.bin", _use_new_zipfile_serialization=False)
+    else:
+        safetensors.torch.save_file(original.state_dict(), "w.bin")
+    _, head = library_classifier("test_resnet", 32, 3, Path("w.bin"))
+    assert torch.equal(head.classifier.weight, original.fc.weight)
+
+
+FAULTS = {
+    "lacks 'conv1.0.weight'": lambda state: {key: value for key, value in state.items() if key != "conv1.0.weight"},
+    "no place for 'projection.weight'": lambda state: prefixed("model.", state) | {"projection.weight": torch.ones(1)},
+    r"'fc.bias' is \[5\], not \[3\]": lambda state: state | {"fc.bias": torch.ones(5)},
+    "not finite in 'fc.bias'": lambda state: state | {"fc.bias": torch.full((3,), torch.nan)},
+    "several such models, under 'student.', 'teacher.'": lambda s: prefixed("student.", s) | prefixed("teacher.", s),
+    "several sets of weights": lambda state: {"first": state, "second": copy.deepcopy(state)},
+    "save model.state_dict": lambda state: nn.Sequential(nn.Linear(1, 1)),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_mismatch_names_what_is_at_fault(fault, original):
+    with pytest.raises(InputError, match=fault):
+        load(FAULTS[fault](dict(original.state_dict())))
+
+
+@pytest.mark.parametrize("content", [b"", b"not weights at all", b"PK\x03\x04 cut short"])
+def test_a_file_of_something_else_is_refused(content):
+    Path("w.pt").write_bytes(content)
+    with pytest.raises(InputError, match="does not hold a test_resnet"):
+        library_classifier("test_resnet", 32, 3, Path("w.pt"))
