@@ -22,8 +22,7 @@ from .cache import Cache
 
 # int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
 _INT8_AGREEMENT = 0.97
-# Changed when the graph gets faster and its features stay as they were, so that they need not be computed again.
-_GRAPH_VERSION = b"graph 2"
+_INT8_VERSION = 2  # part of cache keys: raise it whenever the int8 graph would give other features
 
 
 class FrozenPass:
@@ -75,7 +74,7 @@ class FrozenPass:
         network = self._network
         shape = (network.architecture.backbone, network.architecture.crop_fraction, network.frozen)
         settings = (DECODER_VERSION, self._resize, shape, self.precision)
-        return weights_digest(self._prefix, repr(settings))
+        return weights_digest(self._prefix, repr(settings) + str(_INT8_VERSION) * self.precision.startswith("int"))
 
     def _compute(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
         with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
@@ -106,11 +105,11 @@ class FrozenPass:
 
     def _graph(self) -> bytes:
         with closing(Cache()) as cache:
-            graph = cache.get(self._key + _GRAPH_VERSION)
+            graph = cache.get(self._key)
             if graph is None:
                 with self._reporter.task("Preparing the backbone for this processor"):
                     graph = self._convert()
-                cache.put(self._key + _GRAPH_VERSION, graph)
+                cache.put(self._key, graph)
         return graph
 
     def _convert(self) -> bytes:

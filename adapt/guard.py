@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..infer.estimate import Verdict
+from ..infer.estimate import Judge, Verdict
 from ..infer.reference import MOST_IMAGES
 from ..infer.statistics import ClassStatistics
 from ..models.heads import BottleneckHead
@@ -21,12 +21,16 @@ from .settings import Recipe
 from .stand_in import adopt_batch_norm
 from .views import Figures, View
 
+BATCH_NORM = "batch-norm"
+"""What ships when the target's batch-norm statistics helped, and training on from there did not."""
 ROUNDS = 6
 """How often the reference labels are renewed while the backbone trains."""
 EVEN_WEIGHT = 0.15
 """The reference labels' weight on a head when the classes look even: the methods are then safe, and can beat them."""
 HARM = 0.02
 """The estimated loss of accuracy at which the source-only model is kept."""
+DOUBT = 0.1
+"""The loss of mean confidence at which the target's batch-norm statistics are not adopted."""
 # With trainable stages the source is embedded again and again, so fewer of its images are used.
 _SOURCE_IMAGES, _SOURCE_IMAGES_TUNED = 50_000, 2000
 
@@ -97,27 +101,40 @@ def fit(
     if not methods:
         return kept
 
-    if source is None and adopt_batch_norm(model, first.target, device):
-        # They undo much of a shift, but they ruin a model on a target that has only a few of its classes.
-        view = look()
-        if view.assess(recipe.epsilon)[1].estimated_accuracy.value < figures.estimated_accuracy.value:
-            view = first
-            model.load_state_dict(baseline.state_dict())
-    # Self-training would make even unrelated images look well classified, so this is asked before it.
-    if view.judge.related:
-        teacher = _teacher(view, look)
-        if isinstance(model.head, BottleneckHead) and not tuned:
-            model.head.start_afresh(torch.from_numpy(view.judge.reference.shift))
-        trainer.fit("Adapting", model, recipe, source, view.target, [teacher, *methods])
-        last = look() if tuned else view
+    def shipping(name: str, last: View, judge: Judge) -> Outcome | None:
+        """The model as it stands, unless it looks worse than the source-only one."""
         after, adapted = last.assess(recipe.epsilon)
-        # With no source to answer to, a backbone can make any labels look tidy. So it does not get to judge them.
-        judge = last.judge if source else view.judge
-        collapsed = adapted.collapsed or judge.collapsed(after)
-        if not collapsed and last.judge.related and judge.gain(before, after) >= -HARM:
-            verdict, seen = judge.verdict(before, after), seen | {"after": last.embeddings}
-            return Outcome(last.statistics, recipe.method, adapted, verdict, baseline, figures, seen)
-    model.load_state_dict(baseline.state_dict())
+        if adapted.collapsed or judge.collapsed(after) or not last.judge.related or judge.gain(before, after) < -HARM:
+            return None
+        verdict = judge.verdict(before, after)
+        return Outcome(last.statistics, name, adapted, verdict, baseline, figures, seen | {"after": last.embeddings})
+
+    begun, estimate, fallback = before, figures.estimated_accuracy.value, baseline
+    if source is None and adopt_batch_norm(model, first.target, device):
+        # They undo much of a shift, but ruin a model on a target of a few classes, which they spread over all.
+        # Against a model that rightly gives one class, only the doubt that this brings gives them away.
+        renormalised = look()
+        predictions, rival = renormalised.assess(recipe.epsilon)
+        better = rival.estimated_accuracy.value > estimate and renormalised.confidence > first.confidence - DOUBT
+        if better and (outcome := shipping(BATCH_NORM, renormalised, renormalised.judge)):
+            kept, view, fallback = outcome, renormalised, model.snapshot()
+            begun, estimate = predictions, rival.estimated_accuracy.value
+        model.load_state_dict(fallback.state_dict())
+    # Self-training would make even unrelated images look well classified, so this is asked before it.
+    if not view.judge.related:
+        return kept
+
+    teacher = _teacher(view, look)
+    if isinstance(model.head, BottleneckHead) and not tuned:
+        model.head.start_afresh(torch.from_numpy(view.judge.reference.shift))
+    trainer.fit("Adapting", model, recipe, source, view.target, [teacher, *methods])
+    last = look() if tuned else view
+    # With no source to answer to, a backbone can make any labels look tidy. So the judge from before it trained
+    # decides, and allows it to stray only as far as the errors that there were to fix can explain.
+    strayed = source is None and view.judge.gain(begun, last.assess(recipe.epsilon)[0]) < -max(HARM, (1 - estimate) / 2)
+    if not strayed and (outcome := shipping(recipe.method, last, last.judge if source else view.judge)):
+        return outcome
+    model.load_state_dict(fallback.state_dict())
     return kept
 
 

@@ -36,11 +36,14 @@ def with_scales_from_the_image(content: bytes, largest_weight: int) -> bytes:
     """The matrices in int8, with no calibration. Give it one image at a time, since a batch would share its scales."""
     model = opened(content)
     graph, products = model.graph, []
-    for layer in find_layers(graph):
-        if not layer.is_convolution:
-            weight, steps = _rounded(layer.weight, largest_weight)
-            inputs = layer.input, weight.T, steps, None, layer.bias
-            products.append((layer.output, add(graph, "com.microsoft:DynamicQuantizeMatMul", *inputs)))
+    matrices = [layer for layer in find_layers(graph) if not layer.is_convolution]
+    # The first block's two-layer perceptron stays in float. On a flat background a few of its values are so large
+    # that one scale for the whole image would round the others away, and every later block inherits the error.
+    first = max(range(len(matrices)), key=lambda index: len(matrices[index].weight), default=0)
+    for layer in matrices[:first] + matrices[first + 2 :]:
+        weight, steps = _rounded(layer.weight, largest_weight)
+        inputs = layer.input, weight.T, steps, None, layer.bias
+        products.append((layer.output, add(graph, "com.microsoft:DynamicQuantizeMatMul", *inputs)))
     return _finished(model, products)
 
 

@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from ..images import InputError
 from ..infer.atomic import atomic_path
+from ..infer.exports import EXPORT_FILES
 from ..infer.runs import (
-    EXPORTED,
     LATEST,
     RECORD,
     RUNS,
@@ -74,7 +74,7 @@ class Workspace:
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
         yield results
-        for stale in (RECORD, EXPORTED, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
+        for stale in (RECORD, *EXPORT_FILES, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
             (self.folder / stale).unlink(missing_ok=True)
         for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
             file.replace(self.folder / file.name)

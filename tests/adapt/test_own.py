@@ -15,6 +15,7 @@ from torch import nn
 from torchvision import transforms
 
 from uda.adapt import OwnModules, OwnWeights, Trained, adapt, evaluate, export, score
+from uda.adapt.methods import Method
 from uda.images import InputError, open_images
 from uda.infer import Predictor
 
@@ -96,7 +97,7 @@ def test_evaluate_score_and_export_take_it_as_it_is(saved, patterns, fogged, uda
 
 def test_it_gains_with_no_source_and_its_classifier_stays_as_it_was(saved, fogged, uda):
     result = json.loads(uda("adapt", "--json", target=fogged, steps=20, out="run", **saved.flags).stdout)
-    assert result["shipped"] == "srda-g"
+    assert result["verdict"] == "improved"
     adapted, before = Trained.load("run"), Trained.load("run", source_only=True)
     assert torch.equal(adapted.network.head.classifier.weight, saved.model.fc.weight)
     assert np.array_equal(probabilities(before, fogged), probabilities(Trained.of(saved.own), fogged))
@@ -105,6 +106,26 @@ def test_it_gains_with_no_source_and_its_classifier_stays_as_it_was(saved, fogge
     words = shlex.split(json.loads(Path("run/run.json").read_text())["command"])
     uda(*words[1:], out="again")
     assert Path("again/model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+
+
+def test_the_statistics_of_a_single_class_would_ruin_it_and_are_not_adopted(saved, patterns):
+    def share_right(**config):
+        run = adapt(target=patterns.source / "rings", model=saved.own, steps=4, config=config).run
+        return np.mean(probabilities(Trained.load(run), patterns.source / "rings").argmax(axis=1) == 0)
+
+    assert share_right(guard=False) < 0.9 < share_right()
+
+
+class Ruinous(Method):
+    def loss(self, step):
+        return 100 * nn.functional.cross_entropy(step.target.logits, torch.zeros_like(step.target_rows))
+
+
+def test_the_targets_statistics_ship_alone_when_training_does_harm(saved, fogged):
+    result = adapt(target=fogged, method=Ruinous, model=saved.own, steps=15, config={"learning_rate": 0.01})
+    assert (result.shipped, result.verdict) == ("batch-norm", "improved")
+    weights = Trained.load(result.run).network.backbone.model.get_parameter("conv1.0.weight")
+    assert torch.equal(weights, saved.model.conv1[0].weight)
 
 
 def test_a_source_is_matched_to_its_classes_by_name(saved, patterns):
