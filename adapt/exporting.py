@@ -21,10 +21,10 @@ from ..infer.progress import SILENT, Reporter
 from ..infer.runs import EXPORTED, Location, Run, is_latest, is_model_file, open_run
 from ..infer.session import Session
 from ..models.network import Prefix
-from .conversion import to_onnx
 from .frozen import probe_images
+from .graphs.conversion import to_onnx
+from .graphs.narrowing import FEWEST_IMAGES, MOST_IMAGES, Fidelity, narrow
 from .locating import Inputs
-from .narrowing import FEWEST_IMAGES, MOST_IMAGES, Fidelity, narrow
 from .own import Model, OwnModel
 from .trained import Trained, readout
 

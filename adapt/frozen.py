@@ -113,8 +113,8 @@ class FrozenPass:
         return graph
 
     def _convert(self) -> bytes:
-        from .conversion import to_onnx
-        from .int8 import LARGEST_WEIGHT, with_scales_from_the_image
+        from .graphs.conversion import to_onnx
+        from .graphs.int8 import LARGEST_WEIGHT, with_scales_from_the_image
 
         exact: bytes = to_onnx(self._prefix, self._resize.size, ["output"], portable=False).SerializeToString()
         if self.precision == "fp32":

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..images import InputError, RunError
 from ..infer.progress import SILENT, Reporter
 from ..models.network import Tail
+from ..models.winograd import with_winograd
 from .batches import Batches
 from .checkpoints import Checkpoint, History
 from .domain import Domain
@@ -40,16 +41,19 @@ class Trainer:
     history: dict[str, History] = field(default_factory=dict)
 
     def spread(self, model: Tail, recipe: Recipe) -> None:
-        """From now on, run the model's stages over all the team's processes, and compiled if the recipe says so."""
+        """From now on, run the model's stages over all the team's processes, in the fastest way the device has."""
         if not len(model.stages):
             return
         if recipe.batch_size < self.team.size:
             raise InputError(f"A batch of {recipe.batch_size} cannot be split over {self.team.size} processes.")
-        if self.team.size > 1:
-            model.run_stages = Sharded(model.stages, self.team)
-        elif recipe.compile:  # only training repeats one shape often enough to pay for it
+        run: Callable[[Tensor], Tensor] = (
+            Sharded(model.stages, self.team) if self.team.size > 1 else model.stages.forward
+        )
+        if recipe.compile and self.team.size == 1:  # only training repeats one shape often enough to pay for it
             compiled = torch.compile(model.stages, dynamic=False)
             model.run_stages = lambda inputs: (compiled if model.training else model.stages)(inputs)
+        else:
+            model.run_stages = with_winograd(run, model.stages) if self.device.type == "cpu" else run
 
     def fit(
         self,

@@ -1,15 +1,13 @@
-"""How the time and peak memory of `uda adapt` and `uda predict` grow with the number of images. Linux only."""
+"""How the time and peak memory of `uda adapt` and `uda predict` grow with the number of images."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from .speed.process import UDA, Timing, timed, warm
 
 SIDE, CLASSES, FOLDER = 16, 10, 10_000
 
@@ -25,14 +23,8 @@ def draw(folder: Path, count: int, seed: int, *, labelled: bool) -> None:
         Image.fromarray(pixels.astype(np.uint8)).save(place / f"{number}.png", compress_level=1)
 
 
-def timed(folder: Path, line: str) -> tuple[float, float]:
-    """The seconds and peak megabytes of one whole process."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "uda.cli", *line.split()], cwd=folder, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"`uda {line}` failed")
-    return time.monotonic() - started, usage.ru_maxrss / 1000
+def measured(folder: Path, line: str) -> Timing:
+    return timed(UDA, *line.split(), cwd=folder)
 
 
 def main() -> None:
@@ -48,23 +40,20 @@ def main() -> None:
             smallest = min(count for count in nested if count > part * FOLDER)
             draw(nested[smallest] / str(part), FOLDER, 2 + part, labelled=False)
 
-        # A file's first read also writes its access time. Only the larger inputs would pay for that while timed.
-        for folder, _, names in os.walk(root):  # `rglob` would swell this process, whose peak a child inherits
-            for name in names:
-                Path(folder, name).read_bytes()
-        os.sync()
+        warm(root)
 
         adapt = f"adapt --source source --backbone small-cnn --image-size {SIDE} --steps 120 --target"
         rows = [
-            ("adapt", count, timed(root, f"{adapt} {nested[count].relative_to(root)}")) for count in (10_000, 100_000)
+            ("adapt", count, measured(root, f"{adapt} {nested[count].relative_to(root)}"))
+            for count in (10_000, 100_000)
         ]
-        timed(root, "export --out model.onnx")
+        measured(root, "export --out model.onnx")
         for count in (20_000, 200_000):
             line = f"predict --model model.onnx --out labels.csv {nested[count].relative_to(root)}"
-            rows.append(("predict", count, timed(root, line)))
+            rows.append(("predict", count, measured(root, line)))
     print("| Command | Images | Seconds | Peak MB |\n|---|---|---|---|")
-    for command, count, (seconds, megabytes) in rows:
-        print(f"| `{command}` | {count:,} | {seconds:.1f} | {megabytes:.0f} |")
+    for command, count, timing in rows:
+        print(f"| `{command}` | {count:,} | {timing.seconds:.1f} | {timing.megabytes:.0f} |")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ def _root(
 ) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # or torch faults in each large tensor 4 kB at a time
     resumable = context.invoked_subcommand in ("adapt", "train")
 
     def interrupt(number: int, frame: object) -> NoReturn:

@@ -52,7 +52,7 @@ class Tail(nn.Module):
         super().__init__()
         self.stages, self.head, self.channels_last = nn.Sequential(*stages), head, channels_last
         self.run_stages: Callable[[Tensor], Tensor] | None = None
-        """Stands in for calling `stages`, to spread them over processes or to run them compiled."""
+        """Stands in for calling `stages`: to spread them over processes, say, or to run them compiled."""
         self._held = False
 
     @property

@@ -35,8 +35,9 @@ def timed(*command: object, cwd: Path, env: Mapping[str, str] | None = None) -> 
 
 
 def warm(*folders: Path) -> None:
-    """Read every file once, so that whoever goes first does not pay for the disk."""
-    for folder in folders:
-        for file in folder.rglob("*"):
-            if file.is_file():
-                file.read_bytes()
+    """Read every file once, so that whoever goes first pays neither for the disk nor for writing access times."""
+    for root in folders:
+        for folder, _, names in os.walk(root):  # `rglob` would swell this process, whose peak a child inherits
+            for name in names:
+                Path(folder, name).read_bytes()
+    os.sync()

@@ -14,11 +14,11 @@ import torch
 from onnx import helper, numpy_helper
 
 from uda.adapt import export, predict
-from uda.adapt.attention import with_split_attention
-from uda.adapt.fp16 import HalfPrecision
 from uda.adapt.frozen import probe_images
-from uda.adapt.int8 import FixedScales
-from uda.adapt.narrowing import narrow
+from uda.adapt.graphs.attention import with_split_attention
+from uda.adapt.graphs.fp16 import HalfPrecision
+from uda.adapt.graphs.int8 import FixedScales
+from uda.adapt.graphs.narrowing import narrow
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
 from uda.infer.progress import SILENT

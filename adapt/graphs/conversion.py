@@ -10,8 +10,8 @@ import onnx
 import torch
 from torch import nn
 
-from ..images import RunError
-from ..infer.session import INPUT
+from ...images import RunError
+from ...infer.session import INPUT
 from .attention import with_split_attention
 
 OPSET = 20

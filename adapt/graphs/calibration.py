@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from ..images import ordered_map
-from ..infer.session import Session
+from ...images import ordered_map
+from ...infer.session import Session
 from .layers import Floats
 
 

@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import RunError, ordered_map
-from ..infer.progress import SILENT, Reporter
-from ..infer.session import Session
+from ...images import RunError, ordered_map
+from ...infer.progress import SILENT, Reporter
+from ...infer.session import Session
 from .fp16 import HalfPrecision
 from .int8 import FixedScales
 from .layers import Floats
