@@ -1,7 +1,7 @@
 """The stages of a run: the source-only model, the adapted one, and the choice between them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -107,7 +107,8 @@ def fit(
         if adapted.collapsed or judge.collapsed(after) or not last.judge.related or judge.gain(before, after) < -HARM:
             return None
         verdict = judge.verdict(before, after)
-        return Outcome(last.statistics, name, adapted, verdict, baseline, figures, seen | {"after": last.embeddings})
+        rejudged = replace(figures, estimated_accuracy=judge.estimate(before))  # by the judge that gave the verdict
+        return Outcome(last.statistics, name, adapted, verdict, baseline, rejudged, seen | {"after": last.embeddings})
 
     begun, estimate, fallback = before, figures.estimated_accuracy.value, baseline
     if source is None and adopt_batch_norm(model, first.target, device):

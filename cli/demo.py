@@ -15,6 +15,10 @@ def demo(
     """Run the whole pipeline on digits, with no download.
 
     Digits drawn from fonts are adapted to handwritten ones, then scored, exported and predicted.
+
+    \b
+    Example:
+      uda demo --out demo/
     """
     from ..adapt import demo
     from .terminal import Terminal, percent, print_json

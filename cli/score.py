@@ -38,6 +38,7 @@ def score(
     Examples:
       uda score
       uda score --model runs/daln --model model.onnx --target this-week/
+      uda score --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
     """
     from ..adapt import score
     from .terminal import Terminal, percent, print_json
