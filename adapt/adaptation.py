@@ -146,6 +146,9 @@ def _run(
         from .engine import execute  # takes seconds, in which an interrupted run must already be the latest
 
         run = execute(job, workspace, options.get("device", "auto"), reporter, started)
+    from .team import wait_for_all
+
+    wait_for_all()  # a helper may go on to use the run, which is whole only now
     return Result.of(run)
 
 

@@ -64,7 +64,7 @@ def choose(
         records = trainer.team.share_out(frozen, images)
         return collect(trainer.reporter.track(records, "Trying a network", images.count), "the source")
 
-    frozen, side = probe_accuracy(embed(network, _PROBE_IMAGES)), _median_side(source)
+    frozen, side = trainer.team.from_leader(probe_accuracy(embed(network, _PROBE_IMAGES))), _median_side(source)
     if frozen is None:
         return recipe, network, f"{describe(recipe)}: the source has too few distinct images to compare networks."
     reason = f"its features get {frozen:.0%} of held-out source images right"
@@ -74,6 +74,7 @@ def choose(
     rival = settle(job, SMALL_CNN)
     trial = replace(FROM_SCRATCH, steps=_TRIAL_STEPS, seed=rival.seed)
     small = _trial_accuracy(candidate := build(rival), embed(candidate, _TRIAL_IMAGES), trial, trainer)
+    small = trainer.team.from_leader(small)  # rounding must not lead the processes to different networks
     if small is not None and 1 - small < ERROR_RATIO * (1 - frozen):
         reason = f"a short trial got {small:.0%} of held-out source images right, and frozen DINOv2 {frozen:.0%}"
         return rival, build(rival), f"{describe(rival)}: the images are {side} px across, {reason}."

@@ -30,10 +30,8 @@ from .workspace import Workspace
 
 def execute(job: Job, workspace: Workspace, device: str, reporter: Reporter, started: float) -> Run:
     """Under a launcher every process gets the run, and only the leader has written it."""
-    with (
-        torch.random.fork_rng(devices=range(torch.cuda.device_count())),  # the caller's generators are not ours
-        assemble(pick_device(device)) as (team, chosen),
-    ):
+    team, chosen = assemble(pick_device(device))
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):  # the caller's generators are not ours
         try:
             record = _execute(job, workspace, chosen, team, reporter, started)
         except (MemoryError, RuntimeError) as error:

@@ -135,6 +135,8 @@ def _destination(run: Run | None, out: Location | None, precision: str) -> Path:
     path = (run.folder if run else Path()) / FILES[precision] if out is None else Path(out)
     if path.is_dir() or path.suffix.lower() != ".onnx":
         raise InputError(f"Cannot export to {path}. Give --out the name of a file that ends in .onnx.")
+    if out is None and run is None and path.exists():
+        raise InputError(f"{path} is already there. To replace it, name it with --out.")
     for other, name in FILES.items():
         if run and other != precision and path.resolve() == (run.folder / name).resolve():
             raise InputError(f"{path} is where the run keeps its {other} model. Leave out --out, or name another file.")

@@ -29,8 +29,6 @@ EVEN_WEIGHT = 0.15
 """The reference labels' weight on a head when the classes look even: the methods are then safe, and can beat them."""
 HARM = 0.02
 """The estimated loss of accuracy at which the source-only model is kept."""
-DOUBT = 0.1
-"""The loss of mean confidence at which the target's batch-norm statistics are not adopted."""
 # With trainable stages the source is embedded again and again, so fewer of its images are used.
 _SOURCE_IMAGES, _SOURCE_IMAGES_TUNED = 50_000, 2000
 
@@ -74,6 +72,10 @@ def fit(
         embeddings = known.embeddings(model, device).numpy()
         return ClassStatistics.of(embeddings, known.labels.numpy(), specialised=known.holds_images)
 
+    def renormalise(images: Domain) -> bool:
+        with trainer.reporter.task("Trying the target's batch-norm statistics"):
+            return adopt_batch_norm(model, images, device, trainer.team)
+
     unguarded = bool(methods) and not recipe.guard
     if known and not given and isinstance(model.head, BottleneckHead) and recipe.backbone not in SMALL_NETWORKS:
         embeddings = known.embeddings(model, device)
@@ -81,7 +83,7 @@ def fit(
         model.head.start_from(embeddings, torch.from_numpy(templates))
     if unguarded:
         if source is None and target:
-            adopt_batch_norm(model, target, device)
+            renormalise(target)
         trainer.fit("Training", model, recipe, source, target, methods)
     elif not given:
         trainer.fit("Training on the source", model, recipe, source)
@@ -95,36 +97,42 @@ def fit(
     first = view = look()
     before, figures = first.assess(recipe.epsilon)
     if unguarded:  # there is no source-only model to compare with
-        return Outcome(first.statistics, recipe.method, figures, "unclear", embeddings={"after": first.embeddings})
+        current = first.statistics if source else None
+        return Outcome(current, recipe.method, figures, "unclear", embeddings={"after": first.embeddings})
     baseline, seen = model.snapshot(), {"before": first.embeddings, "after": first.embeddings}
     kept = Outcome(first.statistics, SOURCE_ONLY, figures, first.judge.verdict(before, before), baseline, figures, seen)
     if not methods:
         return kept
 
     def shipping(name: str, last: View, judge: Judge) -> Outcome | None:
-        """The model as it stands, unless it looks worse than the source-only one."""
+        """The model as it stands, unless to `judge` it looks worse than the source-only one."""
         after, adapted = last.assess(recipe.epsilon)
         if adapted.collapsed or judge.collapsed(after) or not last.judge.related or judge.gain(before, after) < -HARM:
             return None
-        verdict = judge.verdict(before, after)
-        rejudged = replace(figures, estimated_accuracy=judge.estimate(before))  # by the judge that gave the verdict
-        return Outcome(last.statistics, name, adapted, verdict, baseline, rejudged, seen | {"after": last.embeddings})
+        return Outcome(
+            last.statistics if source else None,  # the stored ones were of the backbone as it was
+            name,
+            replace(adapted, estimated_accuracy=judge.estimate(after)),
+            judge.verdict(before, after),
+            baseline,
+            replace(figures, estimated_accuracy=judge.estimate(before)),
+            seen | {"after": last.embeddings},
+        )
 
-    begun, estimate, fallback = before, figures.estimated_accuracy.value, baseline
-    if source is None and adopt_batch_norm(model, first.target, device):
-        # They undo much of a shift, but ruin a model on a target of a few classes, which they spread over all.
-        # Against a model that rightly gives one class, only the doubt that this brings gives them away.
-        renormalised = look()
-        predictions, rival = renormalised.assess(recipe.epsilon)
-        better = rival.estimated_accuracy.value > estimate and renormalised.confidence > first.confidence - DOUBT
-        if better and (outcome := shipping(BATCH_NORM, renormalised, renormalised.judge)):
-            kept, view, fallback = outcome, renormalised, model.snapshot()
-            begun, estimate = predictions, rival.estimated_accuracy.value
-        model.load_state_dict(fallback.state_dict())
+    fallback = baseline
+    if source is None and renormalise(first.target):
+        view = look()
+        outcome = shipping(BATCH_NORM, view, view.judge)
+        if trainer.team.from_leader(outcome is None):
+            view = first
+            model.load_state_dict(baseline.state_dict())
+        else:
+            kept, fallback = outcome or kept, model.snapshot()
     # Self-training would make even unrelated images look well classified, so this is asked before it.
-    if not view.judge.related:
+    if not trainer.team.from_leader(view.judge.related):
         return kept
 
+    begun = view.assess(recipe.epsilon)[0] if source is None else before
     teacher = _teacher(view, look)
     if isinstance(model.head, BottleneckHead) and not tuned:
         model.head.start_afresh(torch.from_numpy(view.judge.reference.shift))
@@ -132,7 +140,8 @@ def fit(
     last = look() if tuned else view
     # With no source to answer to, a backbone can make any labels look tidy. So the judge from before it trained
     # decides, and allows it to stray only as far as the errors that there were to fix can explain.
-    strayed = source is None and view.judge.gain(begun, last.assess(recipe.epsilon)[0]) < -max(HARM, (1 - estimate) / 2)
+    leeway = max(HARM, (1 - view.judge.estimate(begun).value) / 2)
+    strayed = source is None and view.judge.gain(begun, last.assess(recipe.epsilon)[0]) < -leeway
     if not strayed and (outcome := shipping(recipe.method, last, last.judge if source else view.judge)):
         return outcome
     model.load_state_dict(fallback.state_dict())

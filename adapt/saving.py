@@ -2,10 +2,13 @@
 
 import importlib.metadata
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..infer.progress import Reporter
 from ..infer.runs import RECORD, REPORT, RUN_FORMAT, SOURCE_ONLY_WEIGHTS
 from .guard import Outcome
 from .job import Job
@@ -60,7 +63,7 @@ class Finished:
             save_weights(outcome.source_only.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
         write_json(folder / "history.json", trainer.history)
         write_json(folder / "skipped.json", skipped)
-        with trainer.reporter.task("Drawing the report"):
+        with trainer.reporter.task("Drawing the report"), _worth_less_than_the_run(trainer.reporter):
             write_run_report(
                 folder / REPORT,
                 record=record,
@@ -75,3 +78,14 @@ class Finished:
             )
         write_json(folder / RECORD, record)
         return record
+
+
+@contextmanager
+def _worth_less_than_the_run(reporter: Reporter) -> Iterator[None]:
+    """The report runs a user's layers and decodes their images again. Its failure must not cost the training."""
+    try:
+        yield
+    except OSError:
+        raise  # a full disk, which --resume gets over
+    except Exception as error:
+        reporter.note(f"The report could not be drawn ({error!r}). The run is saved without it.")

@@ -83,7 +83,7 @@ def _batch_norm(
     variance = squares / count - mean.square()
     if running_mean is not None and running_var is not None:
         running_mean.lerp_(mean.detach().to(values), momentum)
-        running_var.lerp_((variance.detach() * count / (count - 1)).to(values), momentum)
+        running_var.lerp_((variance * count / (count - 1)).detach().to(values), momentum)
     scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
     offset = (0 if bias is None else bias) - mean * scale
     shape = (channels, *[1] * (values.ndim - 2))

@@ -15,7 +15,7 @@ from ..models.small import SMALL_NETWORKS
 from .choice import choose, describe
 from .job import Job
 from .loop import Trainer
-from .methods import AUTO, AUTO_WITHOUT_SOURCE
+from .methods import AUTO, AUTO_WITHOUT_EXTRACTOR, AUTO_WITHOUT_SOURCE
 from .own import OwnModel
 from .recipes import FINE_TUNING, WITHOUT_SOURCE
 from .settings import Recipe
@@ -75,14 +75,17 @@ def given_model(job: Job, source: Survey | None, reporter: Reporter) -> Start:
             raise InputError("With no source this model's classifier stays frozen, so --tune head would train nothing.")
         tune = "all"
     network.cut(tune)
+    torch.manual_seed(job.recipe.seed)
 
     recipe, anchored = job.recipe, bool(source) or tune == "head"
     if job.recipe_name == "default" and tune != "head":
         recipe = (FINE_TUNING if anchored else WITHOUT_SOURCE).updated(job.settings)
-    shape = network.architecture
+    shape, automatic = network.architecture, AUTO if anchored else AUTO_WITHOUT_SOURCE
+    if not network.tail().extractor_parameters():
+        automatic = AUTO_WITHOUT_EXTRACTOR
     recipe = replace(
         recipe,
-        method=recipe.method if recipe.method != "auto" else AUTO if anchored else AUTO_WITHOUT_SOURCE,
+        method=automatic if recipe.method == "auto" else recipe.method,
         backbone=shape.backbone,
         head=shape.head,
         tune=tune,
@@ -90,10 +93,9 @@ def given_model(job: Job, source: Survey | None, reporter: Reporter) -> Start:
         crop_fraction=shape.crop_fraction,
         epsilon=job.settings.get("epsilon", trained.epsilon),
     )
-    if source:
-        how = ""
-    elif anchored:
+    how = ""
+    if anchored and not source:
         how = ", with features drawn from its class statistics in place of the source"
-    else:
+    elif not anchored and list(network.head.classifier.parameters()):
         how = " but the classifier, which stays as it is"
     return Start(recipe, network, classes, f"{job.model}: {describe(recipe)}{how}.", statistics)

@@ -1,8 +1,8 @@
 """The processes that work on one run. All run the same code on the same batches, and share out only the backbone."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -54,22 +54,21 @@ class Team:
 ALONE = Team()
 
 
-@contextmanager
-def assemble(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
+def assemble(device: torch.device) -> tuple[Team, torch.device]:
     """Meet the other processes, if a launcher started any. Each takes a GPU of its own."""
     if world_size() == 1:
-        yield ALONE, device
-        return
+        return ALONE, device
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     elif device.type == "mps":  # it has no collective operations
         device = torch.device("cpu")
-    ours = not distributed.is_initialized()
-    if ours:
+    if not distributed.is_initialized():  # kept to the end, since a second meeting in one launch hangs
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Team(distributed.get_rank(), distributed.get_world_size()), device
-    finally:
-        if ours:
-            distributed.destroy_process_group()
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    return Team(distributed.get_rank(), distributed.get_world_size()), device
+
+
+def wait_for_all() -> None:
+    if world_size() > 1:
+        distributed.all_reduce(torch.zeros(1))

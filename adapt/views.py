@@ -27,9 +27,7 @@ class View:
     def __init__(self, model: Tail, statistics: ClassStatistics | None, target: Domain, device: torch.device) -> None:
         self.model, self.statistics, self.target, self.device = model, statistics, target, device
         self.embeddings = target.embeddings(model, device)
-        probabilities = self._read(0.0)[0].numpy()
-        self.judge = Judge(statistics, self.embeddings.numpy(), probabilities)
-        self.confidence = float(probabilities.max(axis=1).mean())
+        self.judge = Judge(statistics, self.embeddings.numpy(), self._read(0.0)[0].numpy())
 
     def assess(self, epsilon: float) -> tuple[Indices, Figures]:
         """The head's predictions for the target, and its figures."""

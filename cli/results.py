@@ -35,7 +35,11 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
         )
         terminal.note(f"{harmful}, so the source-only model was kept.")
     if result.collapsed:
-        terminal.note("The model has collapsed: it puts the target into too few classes. Do not use it.", "bold red")
-    terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
+        terminal.note(
+            "The model has collapsed: it puts the target into very few classes. Do not use it, unless that is right.",
+            "bold red",
+        )
+    if (result.run / REPORT).is_file():
+        terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
     terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")
     terminal.exit_if_unread(result.skipped, f"See {result.run / 'skipped.json'}.")

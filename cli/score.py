@@ -63,7 +63,7 @@ def score(
             name, share = max(one.class_shares.items(), key=lambda entry: entry[1])
             terminal.note(
                 f"{one.model} has collapsed: it uses too few classes, and calls {share:.0%} of the images '{name}'. "
-                "Its LSD means nothing.",
+                "Unless that is right, its LSD means nothing.",
                 "bold red",
             )
     best = scores[0]

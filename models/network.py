@@ -136,6 +136,8 @@ class Network(nn.Module):
     def cut(self, tune: Depth) -> None:
         """Set where the prefix ends and the tail begins."""
         name, blocks = self.architecture.backbone, len(self.backbone.stages) - 1
+        if isinstance(tune, int) and not blocks:
+            raise InputError(f"{name} cannot be cut into blocks, so it trains whole or not at all. Use --tune all.")
         if isinstance(tune, int) and tune > blocks:
             raise InputError(f"--tune {tune} is more than the {blocks} blocks that {name} can be cut into. Use 'all'.")
         self.architecture = replace(self.architecture, tune=tune)

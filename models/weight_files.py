@@ -1,9 +1,10 @@
 """Reading a user's file of weights, as training scripts really save them, and loading all of it or none."""
 
+import pickle
 import re
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from ..images.text import listed
 
 State = dict[str, Tensor]
 
-_NESTS = ("state_dict", "model", "model_state_dict")
-# What a Lightning module holds beside the network, and has no part in a prediction.
-_BESIDE = re.compile("loss|criterion|metric|accuracy", re.IGNORECASE)
+# Averaged weights come first, as in timm's own loader: where a script kept them, they are what it evaluated.
+_NESTS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
+# What a Lightning module or an average holds beside the network, and has no part in a prediction.
+_BESIDE = re.compile("loss|criterion|metric|accuracy|n_averaged", re.IGNORECASE)
 
 
 class _Inert:
@@ -31,14 +33,25 @@ class _Inert:
         pass
 
 
+_CONTAINERS: dict[str, Callable[..., object]] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
+
+
 def read_state(path: Path) -> State:
     """The tensors of a safetensors or `torch.save` file, out of any nesting. Raises `ValueError` and others."""
     with path.open("rb") as file:
         if file.read(9)[8:] == b"{":
             return safetensors.torch.load_file(path)
     foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
-        content = torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        with torch.serialization.safe_globals([(_CONTAINERS.get(name, _Inert), name) for name in foreign]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
+        raise ValueError(
+            "it is damaged, or holds objects that only its own code can read. Save model.state_dict() on its own"
+        ) from error
     if _is_state(content):
         return dict(content)
     entries = content if isinstance(content, Mapping) else {}

@@ -19,7 +19,7 @@ MethodFactory = Callable[[Setup], Method]
 
 SOURCE_ONLY = "source-only"
 AUTO = "srda-g+daln"  # they err differently, and together are steadier than either
-AUTO_WITHOUT_SOURCE = "srda-g"
+AUTO_WITHOUT_SOURCE, AUTO_WITHOUT_EXTRACTOR = "srda-g", "mcc"
 
 METHODS: dict[str, MethodFactory] = {
     **{f"srda-{letter}": partial(Srda, noise=noise) for letter, noise in NOISES.items()},

@@ -109,7 +109,7 @@ class Method(nn.Module):
         if self.needs_extractor and not setup.model.extractor_parameters():
             raise InputError(
                 f"The method '{setup.recipe.method}' trains the layers before the classifier, and the head "
-                f"'{setup.recipe.head}' on a frozen backbone has none. Use --tune 1 or more, or the head 'bottleneck'."
+                f"'{setup.recipe.head}' on a frozen backbone has none. Use --tune 1 or more, or --method mcc."
             )
         self.recipe = setup.recipe
 

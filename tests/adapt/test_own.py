@@ -1,5 +1,6 @@
 """A user's own classifier: used as it is, and adapted with no source images."""
 
+import copy
 import json
 import shlex
 from pathlib import Path
@@ -88,7 +89,9 @@ def test_evaluate_score_and_export_take_it_as_it_is(saved, patterns, fogged, uda
     assert json.loads(done.stdout)["accuracy"] == pytest.approx(right)
     assert "--image-size 32 --resize stretch --interpolation bilinear" in done.stderr
 
-    exported = export(saved.own, "own.onnx").path
+    exported = export(saved.own).path
+    with pytest.raises(InputError, match="already there"):
+        export(saved.own)
     assert np.abs(probabilities(Predictor(exported), fogged) - expected).max() < 1e-4
     first, second = score([saved.own, exported], patterns.source)
     assert first.lsd == pytest.approx(second.lsd, abs=1e-4)
@@ -108,12 +111,18 @@ def test_it_gains_with_no_source_and_its_classifier_stays_as_it_was(saved, fogge
     assert Path("again/model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
 
 
-def test_the_statistics_of_a_single_class_would_ruin_it_and_are_not_adopted(saved, patterns):
-    def share_right(**config):
-        run = adapt(target=patterns.source / "rings", model=saved.own, steps=4, config=config).run
-        return np.mean(probabilities(Trained.load(run), patterns.source / "rings").argmax(axis=1) == 0)
-
-    assert share_right(guard=False) < 0.9 < share_right()
+@pytest.mark.parametrize("counts", [(15, 0, 0), (0, 15, 15)])
+def test_a_target_with_few_classes_is_not_spread_over_all(counts, saved, patterns):
+    files = [
+        file
+        for name, count in zip(CLASSES, counts, strict=True)
+        for file in sorted((patterns.source / name).iterdir())[:count]
+    ]
+    truth = [CLASSES.index(file.parent.name) for file in files]
+    naive = copy.deepcopy(saved.model).train()(torch.stack([PLAIN(Image.open(file)) for file in files]))
+    assert np.mean(naive.argmax(dim=1).numpy() == truth) < 0.9, "every layer's statistics would do harm"
+    run = adapt(target=files, model=saved.own, steps=4).run
+    assert np.mean(probabilities(Trained.load(run), files).argmax(axis=1) == truth) > 0.94
 
 
 class Ruinous(Method):

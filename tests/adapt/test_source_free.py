@@ -46,6 +46,8 @@ def test_a_run_adapts_after_its_source_is_gone(patterns, tiny_backbone, uda):
     assert accuracy(first, patterns.labelled) + 0.05 < accuracy(result["run"], patterns.labelled)
     assert Path(result["run"], "statistics.safetensors").read_bytes() == (first / "statistics.safetensors").read_bytes()
     assert adapt(model=first, target=patterns.target, method="daln", resume=True).run == Path(result["run"])
+    again = adapt(model=first, target=patterns.target, method="daln").run
+    assert (again / "model.safetensors").read_bytes() == Path(result["run"], "model.safetensors").read_bytes()
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from uda.adapt import adapt
+from uda.adapt import adapt, train
 from uda.adapt.domain import Domain
 from uda.adapt.loop import Trainer
 from uda.adapt.methods import find_methods
@@ -56,8 +56,9 @@ two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two C
 
 
 @pytest.mark.parametrize(("device", "tolerance"), [("cpu", 1e-3), pytest.param("cuda", 0.2, marks=two_gpus)])
-def test_two_processes_give_the_gradients_of_one_with_the_joined_batch(device, tolerance):
-    torchrun(__file__, device)
+def test_two_processes_give_the_gradients_of_one_with_the_joined_batch(device, tolerance, patterns):
+    torchrun(__file__, device, patterns.source)
+    assert json.loads(Path("second/run.json").read_text())["processes"] == 2
     for method in METHODS:
         expected = gradients(method, ALONE, torch.device(device))
         for rank in (0, 1):
@@ -84,7 +85,11 @@ def test_the_command_under_torchrun_writes_one_run_like_that_of_one_process(patt
 
 
 if __name__ == "__main__":
-    with assemble(torch.device(sys.argv[1])) as (team, device):
-        for method in METHODS:
-            phases = {str(phase): gradient for phase, gradient in enumerate(gradients(method, team, device))}
-            safetensors.torch.save_file(phases, f"{method}-{team.rank}.safetensors")
+    team, device = assemble(torch.device(sys.argv[1]))
+    for method in METHODS:
+        phases = {str(phase): gradient for phase, gradient in enumerate(gradients(method, team, device))}
+        safetensors.torch.save_file(phases, f"{method}-{team.rank}.safetensors")
+    # Two runs in one launch, the second from the first and with no source.
+    options = {"steps": 5, "device": sys.argv[1]}
+    first = train(sys.argv[2], backbone="small-cnn", **options)
+    adapt(target=sys.argv[2], model=first.run, out="second", **options)

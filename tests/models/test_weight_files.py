@@ -1,6 +1,7 @@
 import argparse
 import copy
 import shutil
+from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,15 @@ FORMS = {
         "optimizer": torch.optim.Adam(model.parameters()).state_dict(),
         "best": np.float64(0.9),
         "curve": np.arange(3),
+    },
+    "with a history": lambda model: {
+        "model": model.state_dict(),
+        "losses": defaultdict(list, {"train": [1.0]}),
+        "recent": deque([1.0], maxlen=5),
+    },
+    "averaged": lambda model: {
+        "model": {key: torch.zeros_like(value) for key, value in model.state_dict().items()},
+        "model_ema": torch.optim.swa_utils.AveragedModel(model).state_dict(),
     },
     "any one nest": lambda model: {"net": model.state_dict(), "epoch": 3},
     "lightning": lambda model: {
