@@ -19,7 +19,7 @@ from .loop import Trainer
 from .methods import Setup, find_methods
 from .own import OwnModules
 from .saving import Finished
-from .sides import Side, source_images, summary
+from .sides import Side, enough_of_the_source, summary
 from .stand_in import drawn_source
 from .start import given_model, new_network
 from .survey import survey
@@ -69,8 +69,13 @@ def _execute(
     # The guard works on a sample of a large target, so the rest need not go through the backbone.
     most = MOST_IMAGES if recipe.guard else None
     target = Side.read(seen, "target", most, frozen, team, reporter) if seen else None
-    most = source_images(recipe, len(classes), target, device)
-    source = Side.read(found, "source", most, frozen, team, reporter).with_classes(classes) if found else None
+    source = None
+    if found:
+
+        def read(most: int | None) -> Side:
+            return Side.read(found, "source", most, frozen, team, reporter).with_classes(classes)
+
+        source = enough_of_the_source(read, recipe, len(classes), target, team)
     for line in summary(source, target):
         reporter.note(line)
 

@@ -1,19 +1,23 @@
 """The source and the target of a run, each as it was found and as training sees it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
 from ..images import InputError, match_classes
+from ..infer.estimate import Judge
 from ..infer.progress import Reporter
+from ..infer.statistics import ClassStatistics
 from .domain import Domain, collect
 from .frozen import FrozenPass
 from .settings import Recipe
 from .survey import Survey
 from .team import Team
+
+_FEW, _FEW_PER_CLASS = 1500, 50
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,23 @@ class Side:
         return len(self.survey) + len(self.survey.skipped) - len(self.domain.skipped)
 
 
-def source_images(recipe: Recipe, classes: int, target: Side | None, device: torch.device) -> int | None:
-    """How much of the source to use. A guarded head learns most from the target, and on a CPU each image costs."""
-    if recipe.source_images or not (target and recipe.guard and recipe.tune == "head" and device.type == "cpu"):
-        return recipe.source_images
-    return max(1500, 50 * classes, 2 * len(target.domain))
+def enough_of_the_source(
+    read: Callable[[int | None], Side], recipe: Recipe, classes: int, target: Side | None, team: Team
+) -> Side:
+    """`read` as many source images as can help. Putting them through a frozen backbone is most of a run's time."""
+    if recipe.source_images or not (target and recipe.guard and recipe.tune == "head"):
+        return read(recipe.source_images)
+    few = max(_FEW, _FEW_PER_CLASS * classes)
+    side = read(few)
+    if len(side.domain) < side.found and not team.from_leader(_settles(side.domain, target.domain)):
+        return read(max(few, 2 * recipe.steps_for(side.found) * recipe.batch_size))  # all that training can draw
+    return side
+
+
+def _settles(source: Domain, target: Domain) -> bool:
+    """Whether the target's classes are even and so clear that it teaches the head all that more source images would."""
+    judge = Judge(ClassStatistics.of(source.values().numpy(), source.labels.numpy()), target.values().numpy())
+    return judge.reference.evenness == 1 and judge.estimate(judge.labels.argmax(axis=1)).low >= 0.9
 
 
 def summary(source: Side | None, target: Side | None) -> Iterator[str]:
