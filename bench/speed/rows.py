@@ -12,7 +12,8 @@ from statistics import mean
 from .process import UDA, Timing, timed, warm
 
 DINO, RESNET50, RESNET18 = "vit_small_patch14_dinov2.lvd142m", "resnet50.tv_in1k", "resnet18.a1_in1k"
-PHOTOS, CPU_STEPS, GPU_STEPS, GPU_COPIES = 100, 40, 2000, 12
+PHOTOS, CPU_STEPS, GPU_STEPS, GPU_COPIES = 100, 25, 2000, 12
+BATCH = 32
 _HERE = Path(__file__).parent
 
 
@@ -64,7 +65,7 @@ def adapting(bench: Bench) -> Iterator[Row]:
 def _predicting(bench: Bench, backbone: str, name: str) -> Iterator[Row]:
     images, models = bench.office / "webcam", [bench.exported(backbone, precision) for precision in ("fp32", "int8")]
     warm(images)
-    baseline = bench.script("baselines/predict_with_timm", backbone, images, "cpu")
+    baseline = bench.script("baselines/predict_with_timm", backbone, images, "cpu", BATCH)
     for model, precision in zip(models, ("fp32", "int8"), strict=True):
         ours = bench.uda("predict", images, "--model", model)
         right = mean(Path(row["file"]).parent.name == row["label"] for row in csv.DictReader(io.StringIO(ours.output)))
@@ -87,7 +88,7 @@ def large_photos(bench: Bench) -> Iterator[Row]:
 def one_image(bench: Bench) -> Iterator[Row]:
     image, model = min((bench.office / "webcam").glob("*/*")), bench.exported(DINO, "fp32")
     pairs = [
-        (bench.script("baselines/predict_with_timm", DINO, image, "cpu"), bench.uda("predict", image, "--model", model))
+        (bench.script("baselines/predict_with_timm", DINO, image, "cpu", 1), bench.uda("predict", image, "--model", model))
         for _ in range(3)
     ]
     baseline, ours = (sorted(side, key=lambda timing: timing.seconds)[1] for side in zip(*pairs, strict=True))
@@ -111,7 +112,7 @@ def gpu_predicting(bench: Bench) -> Iterator[Row]:
         shutil.copytree(bench.office / "amazon", images / str(number))
     warm(images)
     model = bench.exported(DINO, "fp16")
-    baseline = bench.script("baselines/predict_with_timm", DINO, images, "cuda")
+    baseline = bench.script("baselines/predict_with_timm", DINO, images, "cuda", 64)
     yield Row(
         "`predict`, DINOv2-S, fp16, cuda", baseline, bench.uda("predict", images, "--model", model, device="cuda")
     )

@@ -1,4 +1,4 @@
-"""NAME INPUT DEVICE: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
+"""NAME INPUT DEVICE BATCH: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ if __name__ == "__main__":
         files, batches = [path], [transform(Image.open(path).convert("RGB"))[None]]
     else:
         data, on_gpu = datasets.ImageFolder(path, transform), device == "cuda"
-        loader = DataLoader(data, 64 if on_gpu else 32, num_workers=min(8, os.cpu_count() or 1), pin_memory=on_gpu)
+        loader = DataLoader(data, int(sys.argv[4]), num_workers=min(8, os.cpu_count() or 1), pin_memory=on_gpu)
         files, batches = [file for file, _ in data.samples], (images for images, _ in loader)
     with torch.inference_mode():
         probabilities = torch.cat([model(images.to(device, non_blocking=True)).softmax(dim=1) for images in batches])
