@@ -8,8 +8,9 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninter
 demo: .venv/installed
 	$(BIN)/uda demo
 
+# Two workers with one thread of arithmetic each. OMP_NUM_THREADS would also take away the decoding threads under test.
 test: lint types browser
-	$(BIN)/pytest
+	MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

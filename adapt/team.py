@@ -65,7 +65,7 @@ def assemble(device: torch.device) -> tuple[Team, torch.device]:
         device = torch.device("cpu")
     if not distributed.is_initialized():  # kept to the end, since a second meeting in one launch hangs
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return Team(distributed.get_rank(), distributed.get_world_size()), device
 
 

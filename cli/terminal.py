@@ -22,6 +22,7 @@ class Terminal(Reporter):
     def __init__(self, *, bars: bool = True) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._show_bars = bars and self._console.is_terminal
+        self._last_task = ""
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -39,7 +40,9 @@ class Terminal(Reporter):
     @contextmanager
     def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         if not self._show_bars:
-            self.note(f"{description}...")
+            if description != self._last_task:
+                self.note(f"{description}...")
+            self._last_task = description
             yield lambda done: None
             return
         task = self._bars.add_task(description, total=total)

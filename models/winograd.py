@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn import functional, grad
 from torch.overrides import TorchFunctionMode
 
 # With fewer channels the tiles cost more than they save, and with fewer tiles the kernels do.
@@ -69,8 +69,8 @@ class _Convolution(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         [gradient], (images, weight) = gradients, context.saved_tensors
         if torch.is_grad_enabled():  # a method wants the gradient's own gradient
-            of_images = nn.grad.conv2d_input(images.shape, weight, gradient, padding=1)
-            return of_images, nn.grad.conv2d_weight(images, weight.shape, gradient, padding=1)
+            of_images = grad.conv2d_input(images.shape, weight, gradient, padding=1)
+            return of_images, grad.conv2d_weight(images, weight.shape, gradient, padding=1)
         kernels = weight.new_zeros(36, *weight.shape[:2])
         for piece, its_gradient in zip(_pieces(images), _pieces(gradient), strict=True):
             products = (_TO_OUTPUTS.T @ _tiles(its_gradient, 0)).view(36, -1, len(weight))

@@ -88,7 +88,10 @@ def large_photos(bench: Bench) -> Iterator[Row]:
 def one_image(bench: Bench) -> Iterator[Row]:
     image, model = min((bench.office / "webcam").glob("*/*")), bench.exported(DINO, "fp32")
     pairs = [
-        (bench.script("baselines/predict_with_timm", DINO, image, "cpu", 1), bench.uda("predict", image, "--model", model))
+        (
+            bench.script("baselines/predict_with_timm", DINO, image, "cpu", 1),
+            bench.uda("predict", image, "--model", model),
+        )
         for _ in range(3)
     ]
     baseline, ours = (sorted(side, key=lambda timing: timing.seconds)[1] for side in zip(*pairs, strict=True))
