@@ -39,8 +39,8 @@ def test_the_probe_finds_classes_that_are_there():
     ],
 )
 def test_the_small_network_is_chosen_only_when_it_is_clearly_better(patterns, monkeypatch, side, frozen, small, chosen):
-    build = backbones._timm_model
-    monkeypatch.setattr(backbones, "_timm_model", lambda name, size, *_: build(name, size, False, None))
+    build = backbones._timm_backbone
+    monkeypatch.setattr(backbones, "_timm_backbone", lambda name, size, *_: build(name, size, False, None))
     monkeypatch.setattr(choice, "DEFAULT_BACKBONE", "test_vit")
     monkeypatch.setattr(choice, "default_image_size", lambda name: 32)
     monkeypatch.setattr(choice, "dimensions", lambda data: (side, side))
