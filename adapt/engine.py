@@ -82,9 +82,10 @@ def _execute(
     domains = {role: side.domain for role, side in (("source", source), ("target", target)) if side}
     fingerprints = {role: domain.fingerprint for role, domain in domains.items()}
     checkpoints = workspace.checkpoints(repr((fingerprints, recipe, weights_digest(network), team.size)))
-    for name, content in team.from_leader({file.name: file.read_bytes() for file in checkpoints.iterdir()}).items():
-        if team.rank:
-            (checkpoints / name).write_bytes(content)
+    if team.size > 1:  # the others resume from the leader's checkpoints
+        for name, content in team.from_leader({file.name: file.read_bytes() for file in checkpoints.iterdir()}).items():
+            if team.rank:
+                (checkpoints / name).write_bytes(content)
     trainer = Trainer(device, reporter, checkpoints, team=team)
     trainer.spread(model, recipe)
     given = Given(None if source else start.statistics) if job.model else None
@@ -107,4 +108,4 @@ def _export(trained: Trained, path: Path, reporter: Reporter) -> None:
     from .exporting import write_onnx
 
     trained.network.cpu()
-    write_onnx(trained, path, [], reporter)
+    write_onnx(trained, path, reporter)

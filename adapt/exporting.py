@@ -115,11 +115,10 @@ def export(
     return Exported(path, len(content), len(checked), difference, precision, fidelity)
 
 
-def write_onnx(trained: Trained, path: Path, real: list[NDArray[np.uint8]], reporter: Reporter = SILENT) -> Exported:
-    """Write the fp32 graph, if it agrees with torch on the `real` images or, with none, on test patterns."""
-    content, difference = _converted(trained, real, reporter)
+def write_onnx(trained: Trained, path: Path, reporter: Reporter) -> None:
+    """Write the fp32 graph, if it agrees with torch on test patterns."""
+    content, _ = _converted(trained, [], reporter)
     _write(content, path)
-    return Exported(path, len(content), len(real), difference)
 
 
 def _open(model: Location | None, reporter: Reporter) -> Run:

@@ -19,6 +19,7 @@ from ..infer.progress import Reporter
 from ..infer.session import Session
 from ..models.network import Network
 from .cache import Cache
+from .devices import send
 
 # int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
 _INT8_AGREEMENT = 0.97
@@ -96,11 +97,8 @@ class FrozenPass:
 
     @torch.no_grad()
     def _in_torch(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
-        images = torch.from_numpy(pixels)
-        if self._device.type == "cuda":  # from pinned memory, the copy runs while the first kernels are queued
-            images = images.pin_memory().to(self._device, non_blocking=True)
         with torch.autocast("cuda", torch.bfloat16, enabled=self.precision == "bf16"):
-            output = self._prefix.to(self._device)(images.to(self._device))
+            output = self._prefix.to(self._device)(send(torch.from_numpy(pixels), self._device))
         return [output.float().cpu().numpy()]
 
     def _graph(self) -> bytes:
