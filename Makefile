@@ -1,34 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := cli adapt models infer images
-AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninteractive
+FOLDERS := $(shell find core cli adapt models infer images -type d ! -name __pycache__)
 
-.PHONY: demo test lint types browser
+.PHONY: demo test lint types
 
-demo: .venv/installed
+demo: .venv/linked
 	$(BIN)/uda demo
 
 # Two workers with one thread of arithmetic each. OMP_NUM_THREADS would also take away the decoding threads under test.
-test: lint types browser
+# Pages are tested in Chromium or Chrome. Without one those tests are skipped, or fail if CI is set.
+test: lint types
 	MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/linked
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy needs the folders as they are installed: under one `uda` namespace.
-types: .venv/installed
-	mkdir -p build/typecheck/uda
-	for package in $(PACKAGES); do ln -sfn ../../../$$package build/typecheck/uda/$$package; done
-	MYPYPATH=build/typecheck $(BIN)/mypy -p uda
-
-# The reports are tested in a real browser. Without one those tests are skipped, or fail if CI is set.
-browser:
-	@command -v chromium || command -v chromium-browser || command -v google-chrome || test -n "$$UDA_TEST_BROWSER" \
-		|| { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends chromium fonts-dejavu-core; } \
-		|| echo "Could not install Chromium. Install it, or set UDA_TEST_BROWSER to the path of Chrome."
+types: .venv/linked
+	$(BIN)/mypy -p uda
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
+	touch $@ .venv/linked
+
+# The editable install has a link for each file, so it is renewed when a folder's listing changes.
+.venv/linked: $(FOLDERS) | .venv/installed
+	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .adaptation import Result, adapt, train
-    from .demonstration import demo
-    from .evaluating import evaluate
-    from .exporting import Exported, export
-    from .own import OwnModules, OwnWeights
-    from .predicting import predict
-    from .sampling import Sampled, sample
-    from .scoring import score
-    from .trained import Trained
+    from uda.adapt.api.adapt import Result, adapt, train
+    from uda.adapt.api.demo import demo
+    from uda.adapt.api.evaluate import evaluate
+    from uda.adapt.api.export import Exported, export
+    from uda.adapt.api.predict import predict
+    from uda.adapt.api.sample import Sampled, sample
+    from uda.adapt.api.score import score
+    from uda.adapt.config.own_model import OwnModules, OwnWeights
+    from uda.adapt.storage.trained import Trained
 
 __all__ = [
     "Exported",
@@ -32,15 +32,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "adaptation": ("Result", "adapt", "train"),
-    "demonstration": ("demo",),
-    "evaluating": ("evaluate",),
-    "exporting": ("Exported", "export"),
-    "own": ("OwnModules", "OwnWeights"),
-    "predicting": ("predict",),
-    "sampling": ("Sampled", "sample"),
-    "scoring": ("score",),
-    "trained": ("Trained",),
+    "api.adapt": ("Result", "adapt", "train"),
+    "api.demo": ("demo",),
+    "api.evaluate": ("evaluate",),
+    "api.export": ("Exported", "export"),
+    "config.own_model": ("OwnModules", "OwnWeights"),
+    "api.predict": ("predict",),
+    "api.sample": ("Sampled", "sample"),
+    "api.score": ("score",),
+    "storage.trained": ("Trained",),
 }
 
 

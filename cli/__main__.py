@@ -1,3 +1,3 @@
-from .main import main
+from uda.cli.main import main
 
 main()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def adapt(
@@ -58,9 +58,9 @@ def adapt(
       uda adapt --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
       uda adapt --resume
     """
-    from ..adapt import adapt
-    from .results import show_result
-    from .terminal import Terminal
+    from uda.adapt import adapt
+    from uda.cli.results import show_result
+    from uda.cli.terminal import Terminal
 
     terminal = Terminal()
     start = options.one_model(context, shared=("backbone", "image_size"))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def cache(
@@ -19,8 +19,8 @@ def cache(
     Example:
       uda cache --clear
     """
-    from ..adapt.cache import cache_status, clear_cache
-    from .terminal import Terminal, print_json
+    from uda.adapt.data.cache import cache_status, clear_cache
+    from uda.cli.terminal import Terminal, print_json
 
     if clear:
         clear_cache()

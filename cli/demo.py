@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def demo(
@@ -20,8 +20,8 @@ def demo(
     Example:
       uda demo --out demo/
     """
-    from ..adapt import demo
-    from .terminal import Terminal, percent, print_json
+    from uda.adapt import demo
+    from uda.cli.terminal import Terminal, percent, print_json
 
     terminal = Terminal()
     result = demo(out, reporter=terminal)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 if TYPE_CHECKING:
-    from ..infer import Evaluation
-    from .terminal import Terminal
+    from uda.cli.terminal import Terminal
+    from uda.infer import Evaluation
 
 _CLASSES, _MISTAKES = 12, 5
 
@@ -44,8 +44,8 @@ def evaluate(
       uda evaluate sample.csv --report evaluation.html
       uda evaluate labelled/ --model model.onnx
     """
-    from ..adapt import evaluate
-    from .terminal import Terminal, print_json
+    from uda.adapt import evaluate
+    from uda.cli.terminal import Terminal, print_json
 
     terminal = Terminal()
     chosen, reading = options.one_model(context), options.reading(context)

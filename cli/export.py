@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def export(
@@ -47,8 +47,8 @@ def export(
       uda export --precision int8
       uda export --model runs/daln --out model.onnx
     """
-    from ..adapt import export
-    from .terminal import Terminal, print_json
+    from uda.adapt import export
+    from uda.cli.terminal import Terminal, print_json
 
     terminal = Terminal()
     result = export(

@@ -8,7 +8,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from . import adapt, cache, demo, evaluate, export, methods, predict, sample, score, train
+from uda import __version__
+from uda.cli import adapt, cache, demo, evaluate, export, methods, predict, sample, score, train
+from uda.errors import InputError, RunError
+from uda.text import printable
 
 app = typer.Typer(
     help="Adapt an image classifier to unlabelled images from a new domain, score it, export it and predict.",
@@ -32,9 +35,7 @@ app.command()(cache.cache)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"uda {version('uda-vision')}")
+        print(f"uda {__version__}")
         raise typer.Exit
 
 
@@ -63,8 +64,6 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        from ..images import InputError, RunError
-
         if isinstance(error, InputError | RunError):
             _fail(str(error), 2 if isinstance(error, InputError) else 1)
         if isinstance(error, MemoryError):
@@ -79,7 +78,5 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from ..images import printable
-
     print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(code)

@@ -1,6 +1,6 @@
 """`uda methods`."""
 
-from . import options
+from uda.cli import options
 
 
 def methods(json: options.Json = False) -> None:
@@ -10,10 +10,10 @@ def methods(json: options.Json = False) -> None:
     Example:
       uda methods
     """
-    from ..adapt.catalogue import METHOD_SUMMARIES, RECIPE_SUMMARIES
+    from uda.adapt.config.catalogue import METHOD_SUMMARIES, RECIPE_SUMMARIES
 
     if json:
-        from .terminal import print_json
+        from uda.cli.terminal import print_json
 
         print_json({"methods": METHOD_SUMMARIES, "recipes": RECIPE_SUMMARIES})
         return

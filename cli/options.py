@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 if TYPE_CHECKING:
-    from ..adapt.adaptation import Options
-    from ..adapt.own import OwnWeights
-    from ..images import ReadOptions
-    from ..infer import Reporter
+    from uda.adapt.api.adapt import Options
+    from uda.adapt.config.own_model import OwnWeights
+    from uda.images import ReadOptions
+    from uda.infer import Reporter
 
 Source = Annotated[
     list[str] | None,
@@ -57,8 +57,8 @@ def own_weights(context: typer.Context, *, shared: tuple[str, ...] = ()) -> "Own
     given = {name: context.params[name] for name in names if context.params[name] is not None}
     if given.keys() <= set(shared):
         return None
-    from ..adapt.own import OwnWeights
-    from ..images import InputError
+    from uda.adapt.config.own_model import OwnWeights
+    from uda.errors import InputError
 
     if missing := [f"--{name}" for name in names[:3] if name not in given]:
         raise InputError(f"Your own model needs --backbone, --weights and --classes. Add {' and '.join(missing)}.")
@@ -79,7 +79,7 @@ def one_model(context: typer.Context, *, shared: tuple[str, ...] = ()) -> "OwnWe
 
 
 def reading(context: typer.Context) -> "ReadOptions":
-    from ..images import ReadOptions
+    from uda.images import ReadOptions
 
     names = ("image_column", "label_column", "dataset_config", "revision")
     return ReadOptions(*(context.params.get(name) for name in names))
@@ -87,7 +87,7 @@ def reading(context: typer.Context) -> "ReadOptions":
 
 def training(context: typer.Context, reporter: "Reporter") -> "Options":
     """The flags that `adapt` and `train` pass on under their own names."""
-    from ..adapt.adaptation import Options
+    from uda.adapt.api.adapt import Options
 
     values = {name: value for name, value in context.params.items() if name in Options.__annotations__}
     if context.params.get("weights"):  # they describe that model

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def predict(
@@ -37,8 +37,8 @@ def predict(
         raise typer.BadParameter(
             f"write the part and the number of parts, as in 2/4, not {shard!r}.", param_hint="--shard"
         )
-    from ..adapt import predict
-    from .terminal import Terminal
+    from uda.adapt import predict
+    from uda.cli.terminal import Terminal
 
     terminal = Terminal(bars=out is not None or not sys.stdout.isatty())  # a bar would tear through the rows
     written = predict(

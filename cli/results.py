@@ -1,9 +1,9 @@
 """The summary that ends `adapt` and `train`."""
 
-from ..adapt.adaptation import Result
-from ..adapt.launch import is_leader
-from ..infer.runs import REPORT
-from .terminal import Terminal, percent, print_json
+from uda.adapt.api.adapt import Result
+from uda.adapt.hardware.launcher import is_main_process
+from uda.cli.terminal import Terminal, percent, print_json
+from uda.infer.runs.folder import REPORT
 
 _VERDICTS = {
     "improved": ("Improved: the adapted model is very likely more accurate on the target.", "bold green"),
@@ -16,7 +16,7 @@ _VERDICTS = {
 
 
 def show_result(result: Result, terminal: Terminal, json: bool) -> None:
-    if not is_leader():
+    if not is_main_process():
         return
     if json:
         print_json(result)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def sample(
@@ -33,8 +33,8 @@ def sample(
       uda sample
       uda sample this-week/ --count 200 --out this-week.csv
     """
-    from ..adapt import sample
-    from .terminal import Terminal, print_json
+    from uda.adapt import sample
+    from uda.cli.terminal import Terminal, print_json
 
     terminal, reading = Terminal(), options.reading(context)
     result = sample(inputs or None, model, out, count=count, seed=seed, options=reading, reporter=terminal)

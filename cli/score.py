@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def score(
@@ -40,8 +40,8 @@ def score(
       uda score --model runs/daln --model model.onnx --target this-week/
       uda score --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
     """
-    from ..adapt import score
-    from .terminal import Terminal, percent, print_json
+    from uda.adapt import score
+    from uda.cli.terminal import Terminal, percent, print_json
 
     terminal = Terminal()
     own = options.own_weights(context)

@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..images import printable
-from ..infer.estimate import Estimate
-from ..infer.progress import Reporter
+from uda.infer.label_free.estimate import Estimate
+from uda.progress import Reporter
+from uda.text import printable
 
 
 class Terminal(Reporter):

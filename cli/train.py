@@ -2,7 +2,7 @@
 
 import typer
 
-from . import options
+from uda.cli import options
 
 
 def train(
@@ -34,9 +34,9 @@ def train(
     Example:
       uda train --source synthetic/ --out runs/baseline
     """
-    from ..adapt import train
-    from .results import show_result
-    from .terminal import Terminal
+    from uda.adapt import train
+    from uda.cli.results import show_result
+    from uda.cli.terminal import Terminal
 
     terminal = Terminal()
     show_result(train(source or None, **options.training(context, terminal)), terminal, json)

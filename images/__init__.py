@@ -1,13 +1,12 @@
 """Finding, decoding and preprocessing images from every kind of input. Never imports torch."""
 
-from .classes import MAX_CLASSES, class_names, match_classes
-from .decoding import BACKGROUND, DECODER_VERSION, MAX_PIXELS, decode, dimensions, may_be_transparent, prepare
-from .errors import InputError, RunError, UnreadableImage
-from .inputs import Input, open_images
-from .parallel import cpu_count, ordered_map
-from .resize import Resize
-from .samples import ImageSet, ReadOptions, Sample, check_readable
-from .text import printable, valid_unicode
+from uda.errors import InputError, RunError, UnreadableImage
+from uda.images.classes import MAX_CLASSES, class_names, match_classes
+from uda.images.decoding import BACKGROUND, DECODER_VERSION, MAX_PIXELS, decode, dimensions, may_be_transparent, prepare
+from uda.images.inputs import Input, open_images
+from uda.images.parallel import cpu_count, ordered_map
+from uda.images.resize import Resize
+from uda.images.samples import ImageSet, ReadOptions, Sample, check_readable
 
 __all__ = [
     "BACKGROUND",
@@ -32,6 +31,4 @@ __all__ = [
     "open_images",
     "ordered_map",
     "prepare",
-    "printable",
-    "valid_unicode",
 ]

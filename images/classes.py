@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from .errors import InputError
-from .text import listed
+from uda.errors import InputError
+from uda.text import listed
 
 MAX_CLASSES = 10_000
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from .errors import InputError
-from .text import listed, printable
+from uda.errors import InputError
+from uda.text import listed, printable
 
 _IMAGE_NAME = re.compile(r"(image|img|photo|picture)?(file)?(path|name)?s?")
 _LABEL_NAME = re.compile(r"(labels?|class|category|target)(name|id|idx|index)?")

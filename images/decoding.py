@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from .depth import eight_bits
-from .errors import UnreadableImage
-from .resize import Resize
+from uda.errors import UnreadableImage
+from uda.images.depth import eight_bits
+from uda.images.resize import Resize
 
 DECODER_VERSION = 1  # part of cache keys: raise it whenever some file would give other pixels
 MAX_PIXELS = 175_000_000  # just under the point at which Pillow itself refuses

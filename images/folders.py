@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .errors import InputError
-from .samples import ImageSet, Sample
-from .text import listed, printable
-from .walk import PackedNames
+from uda.errors import InputError
+from uda.images.samples import ImageSet, Sample
+from uda.images.walk import PackedNames
+from uda.text import listed, printable
 
 SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([-_ ]?(set|data|\d+))?", re.IGNORECASE)
 

@@ -10,10 +10,10 @@ import datasets
 import pyarrow as pa
 from datasets.utils.file_utils import xopen
 
-from .errors import InputError, RunError, UnreadableImage
-from .samples import ImageSet, ReadOptions
-from .tables import BATCH_ROWS, Table, open_table, relative_to
-from .text import listed, printable
+from uda.errors import InputError, RunError, UnreadableImage
+from uda.images.samples import ImageSet, ReadOptions
+from uda.images.tables import BATCH_ROWS, Table, open_table, relative_to
+from uda.text import listed, printable
 
 _ADDRESS = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?::([\w.]+))?")
 _HUB_FILE = re.compile(r"(zip://[^:]*::)?hf://[^:]*")

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from .errors import InputError, RunError
-from .folders import open_folder
-from .manifests import open_csv, open_list
-from .samples import ImageSet, ReadOptions, Sample, joined
-from .text import printable
-from .walk import IMAGE_SUFFIXES, PackedNames, is_image_name, walk
+from uda.errors import InputError, RunError
+from uda.images.folders import open_folder
+from uda.images.manifests import open_csv, open_list
+from uda.images.samples import ImageSet, ReadOptions, Sample, joined
+from uda.images.walk import IMAGE_SUFFIXES, PackedNames, is_image_name, walk
+from uda.text import printable
 
 if TYPE_CHECKING:
     import datasets
@@ -53,12 +53,12 @@ def _open_checked(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
 
 def _open(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
     if not isinstance(one, str | os.PathLike):
-        from .hub import open_dataset
+        from uda.images.hub import open_dataset
 
         return open_dataset(one, labels, options)
     given = os.fspath(one)
     if given.startswith("hf:"):
-        from .hub import open_hub
+        from uda.images.hub import open_hub
 
         return open_hub(given, labels, options)
     try:
@@ -79,12 +79,12 @@ def _open_directory(given: str, labels: bool, options: ReadOptions) -> ImageSet:
     if any(folder.glob("dataset_dict.json")) or (
         any(folder.glob("dataset_info.json")) and any(folder.glob("state.json"))
     ):
-        from .table_files import open_saved
+        from uda.images.table_files import open_saved
 
         return open_saved(given, labels, options)
     files = PackedNames(walk(folder, IMAGE_SUFFIXES + _PARQUET))
     if tables := [folder / file for file in files if not is_image_name(file)]:
-        from .table_files import embeds_images
+        from uda.images.table_files import embeds_images
 
         # A table of predictions among images is a sidecar, and so is a preview picture beside a dataset's shards.
         if len(tables) == len(files) or embeds_images(tables[0]):
@@ -115,6 +115,6 @@ def _open_file(given: str, labels: bool, options: ReadOptions) -> ImageSet:
 
 
 def _open_parquet(given: str, files: list[Path], labels: bool, options: ReadOptions) -> ImageSet:
-    from .table_files import open_parquet
+    from uda.images.table_files import open_parquet
 
     return open_parquet(given, files, labels, options)

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from .columns import image_column, is_image_heading, label_column
-from .errors import InputError
-from .samples import ImageSet, ReadOptions, Sample
-from .text import listed, printable
-from .walk import IMAGE_SUFFIXES, is_image_name
+from uda.errors import InputError
+from uda.images.columns import image_column, is_image_heading, label_column
+from uda.images.samples import ImageSet, ReadOptions, Sample
+from uda.images.walk import IMAGE_SUFFIXES, is_image_name
+from uda.text import listed, printable
 
 Rows = Callable[[], Iterator[tuple[str, str]]]  # each a path and a label, either of which may be empty
 

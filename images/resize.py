@@ -6,7 +6,7 @@ from typing import Literal
 
 from PIL import Image
 
-from .errors import InputError
+from uda.errors import InputError
 
 MAX_SIZE = 4096
 _FILTERS = {resampling.name.lower(): resampling for resampling in Image.Resampling}

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from .errors import InputError, UnreadableImage
-from .text import printable
+from uda.errors import InputError, UnreadableImage
+from uda.text import printable
 
 MAX_FILE_BYTES = 2**30
 

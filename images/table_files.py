@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .errors import InputError
-from .folders import SPLIT_NAME
-from .samples import ImageSet, ReadOptions, joined
-from .tables import BATCH_ROWS, Table, embedded_image_columns, open_table, relative_to, stored_features
-from .text import listed, printable
+from uda.errors import InputError
+from uda.images.folders import SPLIT_NAME
+from uda.images.samples import ImageSet, ReadOptions, joined
+from uda.images.tables import BATCH_ROWS, Table, embedded_image_columns, open_table, relative_to, stored_features
+from uda.text import listed, printable
 
 
 def open_parquet(given: str, files: Sequence[Path], labels: bool, options: ReadOptions) -> ImageSet:

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from .columns import image_column, is_image_heading, label_column
-from .errors import InputError
-from .samples import ImageSet, ReadOptions, Sample
-from .text import listed, printable
-from .walk import is_image_name
+from uda.errors import InputError
+from uda.images.columns import image_column, is_image_heading, label_column
+from uda.images.samples import ImageSet, ReadOptions, Sample
+from uda.images.walk import is_image_name
+from uda.text import listed, printable
 
 BATCH_ROWS = 64  # few, because a row can hold a photo of several MB
 

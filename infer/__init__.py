@@ -1,10 +1,10 @@
 """Serving and scoring exported models with onnxruntime. Never imports torch."""
 
-from .estimate import Estimate
-from .evaluation import Evaluation
-from .predictor import Predictor, Written
-from .progress import Reporter
-from .scores import Score
-from .writers import Prediction
+from uda.infer.label_free.estimate import Estimate
+from uda.infer.label_free.scores import Score
+from uda.infer.metrics.evaluation import Evaluation
+from uda.infer.output.writers import Prediction
+from uda.infer.predictor import Predictor, Written
+from uda.progress import Reporter
 
 __all__ = ["Estimate", "Evaluation", "Prediction", "Predictor", "Reporter", "Score", "Written"]

@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from ..images import InputError, Resize
-from .runs import Location, check_format
-from .statistics import ClassStatistics
+from uda.errors import InputError
+from uda.images import Resize
+from uda.infer.label_free.statistics import ClassStatistics
+from uda.infer.runs.folder import Location, check_format
 
 MODEL_FORMAT = 1
-OUTPUTS = ("probabilities", "lsd", "embedding")
 _KEY, _STATISTICS_KEY = "uda", "uda.statistics"
 
 

@@ -11,25 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..images import (
-    ImageSet,
-    Input,
-    InputError,
-    ReadOptions,
-    RunError,
-    Sample,
-    UnreadableImage,
-    cpu_count,
-    open_images,
-    prepare,
-)
-from .exports import served_file
-from .metadata import Metadata
-from .pipeline import Item, Record, load, stream
-from .progress import SILENT, Reporter
-from .runs import Location, is_model_file, open_run
-from .session import Session
-from .writers import Prediction, open_writer
+from uda.errors import InputError, RunError, UnreadableImage
+from uda.images import ImageSet, Input, ReadOptions, Sample, cpu_count, open_images, prepare
+from uda.infer.metadata import Metadata
+from uda.infer.output.writers import Prediction, open_writer
+from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
+from uda.infer.runs.exports import served_file
+from uda.infer.runs.folder import Location, is_model_file, open_run
+from uda.infer.session import Session
+from uda.infer.stream import Item, Record, load, stream
+from uda.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
     import datasets
@@ -102,7 +93,7 @@ class Predictor:
             records = self.records(open_images(cast(Input, images), labels=False, options=options or ReadOptions()))
         return [self._prediction(record) for record in records]
 
-    def records(self, samples: Iterable[Sample]) -> Iterator[Record]:
+    def records(self, samples: Iterable[Sample]) -> Iterator[Classified]:
         """Stream the graph's outputs for each image: its probabilities, its LSD and its embedding."""
         resize = self.metadata.resize
         return self._stream(samples, lambda sample: load(sample, resize))
@@ -128,24 +119,27 @@ class Predictor:
                 writer.write([self._prediction(record, min_confidence)])
         return Written(writer.rows, writer.failed)
 
-    def _stream(self, items: Iterable[Item], loader: Callable[[Item], Record]) -> Iterator[Record]:
-        return stream(items, loader, self._session, on_gpu=self._session.on_gpu, workers=self._workers)
+    def _stream(self, items: Iterable[Item], loader: Callable[[Item], Classified]) -> Iterator[Classified]:
+        return stream(items, loader, self._forward, on_gpu=self._session.on_gpu, workers=self._workers)
 
-    def _prepare(self, numbered: tuple[int, InMemory]) -> Record:
+    def _forward(self, pixels: NDArray[np.uint8]) -> list[ArrayOutputs]:
+        return rows(Outputs(**self._session(pixels)))
+
+    def _prepare(self, numbered: tuple[int, InMemory]) -> Classified:
         position, image = numbered
         try:
             return Record(str(position), None, pixels=prepare(image, self.metadata.resize))
         except UnreadableImage as error:
             return Record(str(position), None, error=str(error))
 
-    def _prediction(self, record: Record, min_confidence: float = 0.0) -> Prediction:
-        if record.error is not None:
+    def _prediction(self, record: Classified, min_confidence: float = 0.0) -> Prediction:
+        if record.outputs is None:
             return Prediction(record.name, None, None, None, record.error)
-        probabilities, lsd, *_ = record.outputs
+        probabilities = record.outputs.probabilities
         best = int(probabilities.argmax())
         confidence = float(probabilities[best])
         label = self.classes[best] if confidence >= min_confidence else None
-        return Prediction(record.name, label, confidence, float(lsd), None)
+        return Prediction(record.name, label, confidence, float(record.outputs.lsd), None)
 
 
 def _digest(file: int) -> str:

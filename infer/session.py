@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import InputError, RunError, valid_unicode
+from uda.errors import InputError, RunError
+from uda.text import valid_unicode
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
 
@@ -51,6 +52,7 @@ class Session:
         else:
             if providers != [_CPU] and self._session.get_providers()[0] == _CPU:  # CUDA's libraries did not load
                 self._session = _start(model, [_CPU], threads)
+        self._names = [output.name for output in self._session.get_outputs()]
         self.provider: str = self._session.get_providers()[0]
         if kind == "cuda" and not self.on_gpu:
             raise InputError("onnxruntime cannot use CUDA on this machine. Check the driver, or use --device cpu.")
@@ -63,24 +65,22 @@ class Session:
     def metadata(self) -> dict[str, str]:
         return dict(self._session.get_modelmeta().custom_metadata_map)
 
-    def __call__(self, images: NDArray[np.uint8]) -> list[NDArray[Any]]:
+    def __call__(self, images: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
         if self.on_gpu:
             return self.run_bound(images, "cuda")
-        outputs: list[NDArray[Any]] = self._session.run(None, {INPUT: images})
-        return outputs
+        return dict(zip(self._names, self._session.run(None, {INPUT: images}), strict=True))
 
-    def run_bound(self, images: NDArray[np.uint8], memory: str) -> list[NDArray[Any]]:
+    def run_bound(self, images: NDArray[np.uint8], memory: str) -> dict[str, NDArray[Any]]:
         """Run with the input and outputs bound in a device's `memory`: the bytes go up once, and the results down."""
         binding = self._session.io_binding()  # one for each call, so that threads can share the session
         pixels = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(images), memory, self._gpu)
         binding.bind_ortvalue_input(INPUT, pixels)
-        for output in self._session.get_outputs():
-            binding.bind_output(output.name, memory, self._gpu)
+        for name in self._names:
+            binding.bind_output(name, memory, self._gpu)
         binding.synchronize_inputs()
         self._session.run_with_iobinding(binding)
         binding.synchronize_outputs()
-        outputs: list[NDArray[Any]] = binding.copy_outputs_to_cpu()
-        return outputs
+        return dict(zip(self._names, binding.copy_outputs_to_cpu(), strict=True))
 
 
 def _start(model: bytes | Path, providers: list[Any], threads: int, *, int8_kernels: bool = True) -> Any:

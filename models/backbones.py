@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..images import InputError, RunError
-from .small import SMALL_NETWORKS
-from .stages import chained_stages, transformer_stages
-from .weight_files import load_whole, read_state, unwrapped
+from uda.errors import InputError, RunError
+from uda.models.small import SMALL_NETWORKS
+from uda.models.stages import chained_stages, transformer_stages
+from uda.models.weight_files import load_whole, read_state, unwrapped
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_IMAGE_SIZE = 224

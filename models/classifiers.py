@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..images import InputError, Resize
-from .backbones import IMAGENET, TORCHVISION, Backbone, Normalise, check_backbone, first_paragraph, timm_model
-from .heads import Head
-from .small import SMALL_NETWORKS
-from .weight_files import load_whole, read_state, unwrapped
+from uda.errors import InputError
+from uda.images import Resize
+from uda.models.backbones import IMAGENET, TORCHVISION, Backbone, Normalise, check_backbone, first_paragraph, timm_model
+from uda.models.heads import Head
+from uda.models.small import SMALL_NETWORKS
+from uda.models.weight_files import load_whole, read_state, unwrapped
 
 OWN_HEAD = "own"
 MAX_WIDTH = 8192

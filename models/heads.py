@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .paper_networks import digits_classifier, signs_classifier, svhn_classifier
+from uda.models.paper_networks import digits_classifier, signs_classifier, svhn_classifier
 
 BOTTLENECK = 256
 

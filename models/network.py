@@ -9,11 +9,12 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from ..images import InputError, Resize
-from .backbones import create_backbone
-from .classifiers import OWN_HEAD, library_classifier, module_classifier
-from .heads import HEADS, Head
-from .window import Window
+from uda.errors import InputError
+from uda.images import Resize
+from uda.models.backbones import create_backbone
+from uda.models.classifiers import OWN_HEAD, library_classifier, module_classifier
+from uda.models.heads import HEADS, Head
+from uda.models.window import Window
 
 Depth = Literal["head", "all"] | int
 """How much of the backbone trains: none of it, all of it, or that many of its last blocks."""

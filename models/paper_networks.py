@@ -5,7 +5,7 @@ A layer that batch norm follows has no bias, and ReLU comes after max pooling. N
 
 from torch import Tensor, nn
 
-from .fourier import FourierConv2d
+from uda.models.fourier import FourierConv2d
 
 
 class Centre(nn.Module):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from .paper_networks import digits_extractor, signs_extractor, svhn_extractor
+from uda.models.paper_networks import digits_extractor, signs_extractor, svhn_extractor
 
 
 class SmallNetwork(NamedTuple):

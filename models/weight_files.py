@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..images.text import listed
+from uda.text import listed
 
 State = dict[str, Tensor]
 

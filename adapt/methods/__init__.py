@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...images import InputError
-from .base import Method, Output, Phase, Setup, Step
-from .cdan import Cdan
-from .daln import Daln, frobenius_wasserstein
-from .dann import Dann
-from .mcc import Mcc
-from .mcd import Mcd
-from .mdd import Mdd
-from .srda import NOISES, Srda
+from uda.adapt.methods.base import Method, Output, Phase, Setup, Step
+from uda.adapt.methods.cdan import Cdan
+from uda.adapt.methods.daln import Daln, frobenius_wasserstein
+from uda.adapt.methods.dann import Dann
+from uda.adapt.methods.mcc import Mcc
+from uda.adapt.methods.mcd import Mcd
+from uda.adapt.methods.mdd import Mdd
+from uda.adapt.methods.srda import NOISES, Srda
+from uda.errors import InputError
 
 __all__ = ["METHODS", "Method", "MethodFactory", "Output", "Phase", "Setup", "Step", "find_methods"]
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...images import InputError
-from ...models.network import Tail
-from ..settings import Recipe
+from uda.adapt.config.settings import Recipe
+from uda.errors import InputError
+from uda.models.network import Tail
 
 
 class Output(NamedTuple):

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .base import Method, Output, Setup, Step
-from .dann import Discriminator
+from uda.adapt.methods.base import Method, Output, Setup, Step
+from uda.adapt.methods.dann import Discriminator
 
 # The paper's limit for the exact outer product, and the width of the projection that stands in for a larger one.
 LARGEST_PRODUCT, PROJECTED = 4096, 1024

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .base import Method, Setup, Step
-from .reversal import reversal_weight, reverse_gradient
+from uda.adapt.methods.base import Method, Setup, Step
+from uda.adapt.methods.reversal import reversal_weight, reverse_gradient
 
 
 def nuclear_wasserstein(source: Tensor, target: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .base import Method, Setup, Step
-from .reversal import reversal_weight, reverse_gradient
+from uda.adapt.methods.base import Method, Setup, Step
+from uda.adapt.methods.reversal import reversal_weight, reverse_gradient
 
 
 def domain_cross_entropy(source: Tensor, target: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .base import Method, Step
+from uda.adapt.methods.base import Method, Step
 
 TEMPERATURE = 2.5
 

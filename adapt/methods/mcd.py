@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from .base import Method, Phase, Setup, Step
+from uda.adapt.methods.base import Method, Phase, Setup, Step
 
 EXTRACTOR_STEPS = 4
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import Method, Setup, Step
-from .reversal import reversal_weight, reverse_gradient
+from uda.adapt.methods.base import Method, Setup, Step
+from uda.adapt.methods.reversal import reversal_weight, reverse_gradient
 
 MARGIN = 4.0
 # The paper's η: G takes at most this share of the second classifier's gradient.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import Method, Setup, Step
+from uda.adapt.methods.base import Method, Setup, Step
 
 
 class PseudoLabels(Method):

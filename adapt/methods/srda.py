@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
-from .base import Method, Phase, Setup, Step
+from uda.adapt.methods.base import Method, Phase, Setup, Step
 
 Classify = Callable[[Tensor], Tensor]
 Noise = Callable[[Classify, Tensor], Tensor]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ...infer.statistics import Floats, Indices
-from .markup import Html, name, tag
+from uda.adapt.report.markup import Html, name, tag
+from uda.infer.label_free.statistics import Floats, Indices
 
 MOST_CLASSES = 40
 """More rows than this cannot be read on a narrow screen."""

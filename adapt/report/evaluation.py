@@ -5,12 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ...infer.evaluation import CONFIDENT, Evaluation
-from ...infer.paired import Comparison
-from ...infer.runs import nearby
-from . import charts
-from .markup import Html, joined, name, tag
-from .page import Tone, banner, change, counted, note, panels, section, skipped_files, table, tile, tiles, write_page
+from uda.adapt.report import charts
+from uda.adapt.report.markup import Html, joined, name, tag
+from uda.adapt.report.page import (
+    Tone,
+    banner,
+    change,
+    counted,
+    note,
+    panels,
+    section,
+    skipped_files,
+    table,
+    tile,
+    tiles,
+    write_page,
+)
+from uda.infer.metrics.evaluation import CONFIDENT, Evaluation
+from uda.infer.metrics.paired import Comparison
+from uda.infer.runs.folder import nearby
 
 _MISTAKES = 10
 

@@ -2,7 +2,7 @@
 
 import html
 
-from ...images import printable
+from uda.text import printable
 
 _VOID = ("img", "link", "meta")
 

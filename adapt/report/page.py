@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
-from ...infer.atomic import atomic_path
-from .markup import Html, joined, name, tag
+from uda.adapt.report.markup import Html, joined, name, tag
+from uda.atomic import atomic_path
 
 Tone = Literal["good", "plain", "doubt", "bad"]
 _SKIPPED_SHOWN = 50

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...infer.reference import MOST_IMAGES
-from ...infer.statistics import Floats
-from ...models.network import Tail
-from ..domain import Domain
-from ..trained import readout
+from uda.adapt.data.features import Features
+from uda.adapt.storage.trained import readout
+from uda.infer.label_free.pseudo_labels import MOST_IMAGES
+from uda.infer.label_free.statistics import Floats
+from uda.models.network import Tail
 
 MAP_POINTS = 250
 """For each side."""
@@ -39,8 +39,8 @@ class Reading:
 @torch.no_grad()
 def read(
     models: Mapping[str, Tail],
-    source: Domain | None,
-    target: Domain | None,
+    source: Features | None,
+    target: Features | None,
     known: Mapping[str, Tensor],
     epsilon: float,
     device: torch.device,
@@ -49,7 +49,7 @@ def read(
     with _undisturbed(nn.ModuleList(models.values()), device):
         model, example = next(iter(models.values())), next(filter(None, (target, source)))
         per_image, embedding = _work(model.stages, lambda: model.embed(example.take(torch.arange(1), device)))
-        per_readout, _ = _work(model.head, lambda: readout(model.head, embedding, epsilon)[0])
+        per_readout, _ = _work(model.head, lambda: readout(model.head, embedding, epsilon).lsd)
         scale = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
         passes = len(models) * bool(source) + len(models.keys() - known.keys()) * bool(target)
         embedded = int(scale * BACKBONE_WORK / max(1, passes * per_image))
@@ -59,7 +59,7 @@ def read(
         targets = min(len(target), MOST_IMAGES, affordable, *counts) if target else 0
         sources = min(len(source), MAP_POINTS, max(embedded, 0 if target else 1)) if source else 0
 
-        def first(domain: Domain | None, count: int, model: Tail) -> Tensor:
+        def first(domain: Features | None, count: int, model: Tail) -> Tensor:
             return domain.subset(torch.arange(count)).embeddings(model, device) if domain and count else embedding[:0]
 
         return {
@@ -79,7 +79,7 @@ def _reading(model: Tail, source: Tensor, target: Tensor, epsilon: float) -> Rea
             return np.zeros((0, model.head.width), np.float32)
         return model.head.extract(embeddings[:MAP_POINTS], source=source).cpu().numpy()
 
-    outputs = [readout(model.head, batch, epsilon)[:2] for batch in target.split(64) if len(batch)]
+    outputs = [(o.probabilities, o.lsd) for o in (readout(model.head, b, epsilon) for b in target.split(64) if len(b))]
     probabilities, lsd = [torch.cat(part).cpu().numpy() for part in zip(*outputs, strict=True)] or [np.zeros(0)] * 2
     return Reading(features(source, source=True), features(target, source=False), probabilities, lsd)
 

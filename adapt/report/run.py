@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...infer.runs import nearby
-from ...models.network import Tail
-from ..sides import Side
-from . import sections
-from .markup import Html, joined, name, tag
-from .page import counted, facts, note, panels, section, skipped_files, write_page
-from .readings import Reading, read
-from .thumbnails import at_hand, gallery
-from .verdict import baseline_name, opening, verdict
+from uda.adapt.data.domains import Domain
+from uda.adapt.report import sections
+from uda.adapt.report.markup import Html, joined, name, tag
+from uda.adapt.report.page import counted, facts, note, panels, section, skipped_files, write_page
+from uda.adapt.report.readings import Reading, read
+from uda.adapt.report.thumbnails import at_hand, gallery
+from uda.adapt.report.verdict import baseline_name, opening, verdict
+from uda.infer.runs.folder import nearby
+from uda.models.network import Tail
 
 _EXAMPLES, _GALLERY = 8, 8
 
@@ -29,8 +29,8 @@ def write_run_report(
     skipped: Sequence[Mapping[str, str]],
     before: Tail | None,
     after: Tail,
-    source: Side | None,
-    target: Side | None,
+    source: Domain | None,
+    target: Domain | None,
     device: torch.device,
     embeddings: Mapping[str, Tensor] | None = None,
 ) -> None:
@@ -44,11 +44,13 @@ def write_run_report(
     if not adapted and "before" in known:  # the model that ships is that very one
         known["after"] = known["before"]
     epsilon = float(record["settings"]["epsilon"])
-    found = read(models, source.domain if source else None, target.domain if target else None, known, epsilon, device)
+    found = read(
+        models, source.features if source else None, target.features if target else None, known, epsilon, device
+    )
     baseline = baseline_name(record)
     captions = {"before": f"Before: {baseline}", "after": "After: adapted" if adapted else baseline.capitalize()}
     readings = {captions[key]: reading for key, reading in found.items()}
-    labels = source.domain.labels.numpy() if source else np.zeros(0, np.int64)
+    labels = source.features.labels.numpy() if source else np.zeros(0, np.int64)
 
     parts = [
         opening(record, _subject(record)),
@@ -76,10 +78,10 @@ def _subject(record: Mapping[str, Any]) -> Html:
     return joined("uda adapt · ", "your model" if inputs.get("model") else side("source"), " → ", side("target"))
 
 
-def _examples(record: Mapping[str, Any], sides: Mapping[str, Side]) -> Html:
+def _examples(record: Mapping[str, Any], sides: Mapping[str, Domain]) -> Html:
     drawn = []
     for role, side in sides.items():
-        labels = side.domain.labels
+        labels = side.features.labels
         captions = {
             place: [name(record["classes"][int(labels[place])])] if role == "source" else [tag("small", "no label")]
             for place in at_hand(side, 8 * _EXAMPLES)[:_EXAMPLES]
@@ -90,7 +92,7 @@ def _examples(record: Mapping[str, Any], sides: Mapping[str, Side]) -> Html:
     return section("The images, as the network sees them", explanation, panels(drawn))
 
 
-def _galleries(record: Mapping[str, Any], target: Side, before: Reading | None, after: Reading) -> Iterator[Html]:
+def _galleries(record: Mapping[str, Any], target: Domain, before: Reading | None, after: Reading) -> Iterator[Html]:
     classes, places = record["classes"], at_hand(target, len(after.lsd))
     among = counted(len(places), "target image")
 

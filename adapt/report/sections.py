@@ -5,12 +5,12 @@ from itertools import dropwhile
 
 import numpy as np
 
-from ...infer.statistics import Floats, Indices
-from . import charts
-from .markup import Html, joined, tag
-from .page import counted, panels, section
-from .readings import MAP_POINTS, Reading
-from .tsne import tsne
+from uda.adapt.report import charts
+from uda.adapt.report.markup import Html, joined, tag
+from uda.adapt.report.page import counted, panels, section
+from uda.adapt.report.readings import MAP_POINTS, Reading
+from uda.adapt.report.tsne import tsne
+from uda.infer.label_free.statistics import Floats, Indices
 
 _LOSSES = {"source_loss": ("source loss", "source"), "target_loss": ("target loss", "target")}
 _COLOURS = 10

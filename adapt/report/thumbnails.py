@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...images import Resize, UnreadableImage, decode, dimensions
-from ...infer.pipeline import content_digest
-from ..sides import Side
-from .markup import Html, name, tag
+from uda.adapt.data.domains import Domain
+from uda.adapt.report.markup import Html, name, tag
+from uda.errors import UnreadableImage
+from uda.images import Resize, decode, dimensions
+from uda.infer.stream import content_digest
 
 _SIDE = 128
 _LOSSLESS_SIDE = 64
@@ -23,16 +24,16 @@ GALLERY_PIXELS = 30_000_000
 """What one gallery may decode, counted in pixels of a PNG."""
 
 
-def at_hand(side: Side, among: int) -> list[int]:
+def at_hand(side: Domain, among: int) -> list[int]:
     """The positions, of the domain's first `among`, of the distinct images that the survey kept."""
-    digests = [side.domain.digests[row] for row in side.domain.rows[:among].tolist()]
+    digests = [side.features.digests[row] for row in side.features.rows[:among].tolist()]
     return sorted({digest: place for place, digest in enumerate(digests) if digest in side.survey.kept}.values())
 
 
-def gallery(side: Side, architecture: Mapping[str, Any], captions: Mapping[int, Iterable[str]]) -> Html:
+def gallery(side: Domain, architecture: Mapping[str, Any], captions: Mapping[int, Iterable[str]]) -> Html:
     """The images at some positions that are `at_hand`, as the network sees them, each over its lines of caption."""
     # Reduced JPEG decoding cannot be seen at this size, even where the model itself does without it.
-    resize, domain = replace(Resize(**architecture["resize"]), draft=True), side.domain
+    resize, domain = replace(Resize(**architecture["resize"]), draft=True), side.features
     figures, left = [], float(GALLERY_PIXELS)
     for position, lines in captions.items():
         row = int(domain.rows[position])

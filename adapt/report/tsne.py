@@ -6,7 +6,7 @@ draws no random numbers.
 
 import numpy as np
 
-from ...infer.statistics import Floats
+from uda.infer.label_free.statistics import Floats
 
 _PERPLEXITY = 30
 _STEPS, _EARLY_STEPS, _EXAGGERATION = 300, 80, 8

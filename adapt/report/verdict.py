@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .markup import Html, joined, tag
-from .page import Tone, banner, change, note, tile, tiles
+from uda.adapt.report.markup import Html, joined, tag
+from uda.adapt.report.page import Tone, banner, change, note, tile, tiles
 
 _CHECK = joined("label 100 random images: run ", tag("code", "uda sample"), ", then ", tag("code", "uda evaluate"), ".")
 

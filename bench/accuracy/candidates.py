@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uda.adapt.domain import Domain
-from uda.adapt.loop import Trainer
+from uda.adapt.config.recipes import DEFAULT
+from uda.adapt.data.features import Features
 from uda.adapt.methods import METHODS, Method, MethodFactory, Setup, Step
-from uda.adapt.recipes import DEFAULT
-from uda.adapt.trained import readout
-from uda.infer.pipeline import Record
-from uda.infer.scores import ranked, score_records
-from uda.infer.statistics import ClassStatistics
+from uda.adapt.storage.trained import readout
+from uda.adapt.training.loop import Trainer
+from uda.infer.label_free.scores import ranked, score_records
+from uda.infer.label_free.statistics import ClassStatistics
+from uda.infer.outputs import rows
+from uda.infer.stream import Record
 from uda.models.heads import BottleneckHead
 from uda.models.network import Tail
 
@@ -45,7 +46,7 @@ def neighbour_shift(source: Tensor, target: Tensor) -> Tensor:
     return shift
 
 
-def rank_candidates(source: Domain, target: Domain) -> list[dict[str, Any]]:
+def rank_candidates(source: Features, target: Features) -> list[dict[str, Any]]:
     """The candidates in `score`'s order, with their true accuracies."""
     known, unknown = functional.normalize(source.values()), functional.normalize(target.values())
     statistics = ClassStatistics.of(known.numpy(), source.labels.numpy())
@@ -63,7 +64,7 @@ def rank_candidates(source: Domain, target: Domain) -> list[dict[str, Any]]:
     plain = trained(0 * mean)
     centred = copy.deepcopy(plain)
     centred.shift.copy_(neighbours)
-    mix = readout(centred, unknown, DEFAULT.epsilon)[0].mean(dim=0).detach()
+    mix = readout(centred, unknown, DEFAULT.epsilon).probabilities.mean(dim=0).detach()
     heads = {
         "source only": plain,
         "SRDA-G": trained(0 * mean, METHODS["srda-g"]),
@@ -74,11 +75,11 @@ def rank_candidates(source: Domain, target: Domain) -> list[dict[str, Any]]:
     }
     scores, truth = [], {}
     for name, head in heads.items():
-        outputs = [output.detach().numpy() for output in readout(head, unknown, DEFAULT.epsilon)]
-        rows = zip(target.rows.tolist(), *outputs, strict=True)
-        records = (Record("", None, target.digests[row], outputs=values) for row, *values in rows)
+        outputs = readout(head, unknown, DEFAULT.epsilon).map(lambda values: values.detach().numpy())
+        images = zip(target.rows.tolist(), rows(outputs), strict=True)
+        records = (Record("", None, target.digests[row], outputs=values) for row, values in images)
         scores.append(score_records(name, records, source.classes, statistics))
-        truth[name] = accuracy(outputs[0].argmax(axis=1).tolist(), source, target)
+        truth[name] = accuracy(outputs.probabilities.argmax(axis=1).tolist(), source, target)
     return [
         {
             "model": score.model,

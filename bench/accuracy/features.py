@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from uda.adapt.domain import Domain, collect
-from uda.adapt.frozen import FrozenPass
+from uda.adapt.data.features import Features, collect
+from uda.adapt.data.frozen_pass import FrozenPass
 from uda.images import Resize, open_images
-from uda.infer.progress import SILENT
 from uda.models.backbones import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
 from uda.models.network import Architecture, Network
+from uda.progress import SILENT
 
 CPU = torch.device("cpu")
 
@@ -22,11 +22,11 @@ def _frozen_pass() -> FrozenPass:
 
 
 @cache
-def labelled(folder: Path) -> Domain:
+def labelled(folder: Path) -> Features:
     return collect(_frozen_pass()(open_images(folder, labels=True)), str(folder))
 
 
-def accuracy(predicted: list[int], source: Domain, target: Domain) -> float:
+def accuracy(predicted: list[int], source: Features, target: Features) -> float:
     """By class name, since a target may lack some classes."""
     pairs = zip(predicted, target.labels.tolist(), strict=True)
     return sum(source.classes[ours] == target.classes[theirs] for ours, theirs in pairs) / len(target)

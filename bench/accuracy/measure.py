@@ -8,7 +8,7 @@ from typing import Any
 
 from uda.adapt import Result, Trained, adapt, train
 from uda.images import open_images
-from uda.infer.evaluation import evaluate_records
+from uda.infer.metrics.evaluation import evaluate_records
 
 from .cases import Case
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from uda.adapt.domain import Domain
+from uda.adapt.data.features import Features
 
 from .features import accuracy
 
 
-def skada_accuracies(source: Domain, target: Domain) -> dict[str, float]:
+def skada_accuracies(source: Features, target: Features) -> dict[str, float]:
     import skada
     from sklearn.linear_model import LogisticRegression
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from statistics import mean
 from typing import Any
 
-from uda.infer.estimate import with_interval
-from uda.infer.reference import MOST_IMAGES
+from uda.infer.label_free.estimate import with_interval
+from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 
 from .cases import FROZEN, HALVES, MIXES, OFFICE, OPEN, SMALL, SUITE, Case
 

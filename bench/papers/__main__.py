@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from uda.adapt.settings import read_config
+from uda.adapt.config.settings import read_config
 from uda.images import InputError, RunError
 
 from .lab import Experiment, Lab

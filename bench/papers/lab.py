@@ -14,19 +14,19 @@ from typing import Any
 import torch
 
 from uda.adapt import Trained, adapt
-from uda.adapt.devices import pick_device
-from uda.adapt.domain import Domain, collect
-from uda.adapt.frozen import FrozenPass
-from uda.adapt.loop import Trainer
+from uda.adapt.config.paper_recipes import PAPER_RECIPES
+from uda.adapt.config.recipes import find_recipe
+from uda.adapt.config.settings import Recipe
+from uda.adapt.data.features import Features, collect
+from uda.adapt.data.frozen_pass import FrozenPass
+from uda.adapt.hardware.devices import pick_device
 from uda.adapt.methods import find_methods
-from uda.adapt.papers import PAPER_RECIPES
-from uda.adapt.recipes import find_recipe
-from uda.adapt.settings import Recipe
-from uda.adapt.trained import readout
+from uda.adapt.storage.trained import readout
+from uda.adapt.training.loop import Trainer
 from uda.images import InputError, Resize, open_images
-from uda.infer.progress import SILENT
 from uda.models.backbones import default_image_size
 from uda.models.network import Architecture, Network, Tail
+from uda.progress import SILENT
 
 _CURVE_POINTS, _CURVE_IMAGES = 20, 2000
 
@@ -73,7 +73,7 @@ class Lab:
 
     def __init__(self, data: Path, out: Path, device: str = "auto", *, train: bool = True) -> None:
         self._data, self._device, self._train = data.absolute(), pick_device(device), train
-        self._domains: dict[tuple[object, ...], Domain] = {}
+        self._domains: dict[tuple[object, ...], Features] = {}
         self._known: dict[tuple[object, ...], Measurement] = {}
         self._journal = out / "results.jsonl"
         out.mkdir(parents=True, exist_ok=True)
@@ -100,8 +100,10 @@ class Lab:
             run = adapt(source, target, recipe=experiment.recipe, config=experiment.settings, device=device).run
             trained = Trained.load(run)
             records = list(trained.records(open_images(self._data / pair.test, labels=True), device=device))
-        right = sum(trained.metadata.classes[record.outputs[0].argmax()] == record.label for record in records)
-        return Measurement(100 * right / len(records), sum(float(r.outputs[1]) for r in records) / len(records))
+        right = sum(
+            trained.metadata.classes[record.outputs.probabilities.argmax()] == record.label for record in records
+        )
+        return Measurement(100 * right / len(records), sum(float(r.outputs.lsd) for r in records) / len(records))
 
     def _fit(self, experiment: Experiment) -> Measurement:
         """The one training stage that `uda adapt` runs under a paper's recipe, on images read once for all runs."""
@@ -125,7 +127,7 @@ class Lab:
         Trainer(self._device, watch=watch).fit("Training", model, recipe, source, target, find_methods(recipe.method))
         return Measurement(*self._score(model, test, recipe.epsilon), curve)
 
-    def _read(self, network: Network, folder: str, role: str) -> Domain:
+    def _read(self, network: Network, folder: str, role: str) -> Features:
         key = (folder, role, replace(network.architecture, head=""))
         if key not in self._domains:
             images = open_images(self._data / folder, labels=role != "target")
@@ -134,9 +136,10 @@ class Lab:
         return self._domains[key]
 
     @torch.no_grad()
-    def _score(self, model: Tail, test: Domain, epsilon: float) -> tuple[float, float]:
-        outputs = [readout(model.head, model.embed(batch), epsilon)[:2] for batch in test.batches(self._device)]
-        probabilities, lsd = (torch.cat(parts).cpu() for parts in zip(*outputs, strict=True))
+    def _score(self, model: Tail, test: Features, epsilon: float) -> tuple[float, float]:
+        outputs = [readout(model.head, model.embed(batch), epsilon) for batch in test.batches(self._device)]
+        probabilities = torch.cat([part.probabilities for part in outputs]).cpu()
+        lsd = torch.cat([part.lsd for part in outputs]).cpu()
         return 100 * float((probabilities.argmax(dim=1) == test.labels).double().mean()), float(lsd.mean())
 
 

@@ -20,7 +20,7 @@ def weights(result):
 def accuracy(run, labelled, **options):
     trained = Trained.load(run, **options)
     records = list(trained.records(open_images(labelled, labels=True)))
-    return sum(trained.metadata.classes[r.outputs[0].argmax()] == r.label for r in records) / len(records)
+    return sum(trained.metadata.classes[r.outputs.probabilities.argmax()] == r.label for r in records) / len(records)
 
 
 @pytest.fixture(params=["frozen", "scratch"])
@@ -178,7 +178,7 @@ def test_a_folder_that_only_looks_like_an_interrupted_run_is_left_alone(patterns
 
 def test_an_interrupted_run_survives_a_typo_and_refuses_new_flags(patterns, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("uda.adapt.loop.take_step", lambda *arguments: 1 / 0)
+        patch.setattr("uda.adapt.training.loop.take_step", lambda *arguments: 1 / 0)
         train(patterns.source, out="run", backbone="small-cnn", steps=2)
     with pytest.raises(InputError, match="Unknown backbone"):
         train(patterns.source, out="run", overwrite=True, backbone="smal-cnn")

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from uda.adapt import Trained
-from uda.adapt.cache import Cache, cache_status, clear_cache
-from uda.adapt.frozen import FrozenPass
+from uda.adapt.data.cache import Cache, cache_status, clear_cache
+from uda.adapt.data.frozen_pass import FrozenPass
 from uda.images import open_images
-from uda.infer.progress import SILENT
+from uda.progress import SILENT
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_features_are_reused_until_the_image_or_the_weights_change(finished, pat
 
     def embed(file):
         [record] = FrozenPass(network, torch.device("cpu"), SILENT)(open_images(file, labels=False))
-        return record.outputs[0], record.pixels is None
+        return record.outputs, record.pixels is None
 
     first, second = patterns.target / "down-00.png", patterns.target / "rings-00.png"
     shutil.copy(first, "image.png")

@@ -1,14 +1,15 @@
 import pytest
 import torch
 
-from uda.adapt import choice, train
-from uda.adapt.augment import jitter
-from uda.adapt.domain import Domain
+from uda.adapt import train
+from uda.adapt.data.features import Features
+from uda.adapt.pipeline import backbone_choice as choice
+from uda.adapt.training.augment import jitter
 from uda.models import backbones
 
 
 def domain(values, labels):
-    return Domain(values, torch.arange(len(values)), labels, classes=["a", "b"])
+    return Features(values, torch.arange(len(values)), labels, classes=["a", "b"])
 
 
 def test_near_duplicates_stay_on_one_side_of_a_split():

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from uda.adapt import adapt, evaluate
-from uda.adapt.batches import Batches
-from uda.adapt.domain import Domain
-from uda.adapt.loop import make_optimiser, take_step
+from uda.adapt.config.paper_recipes import DALN
+from uda.adapt.data.features import Features
 from uda.adapt.methods import Setup, find_methods
-from uda.adapt.papers import DALN
+from uda.adapt.training.batches import Batches
+from uda.adapt.training.loop import make_optimiser, take_step
 from uda.images import Resize
 from uda.models.network import Architecture, Network
 
@@ -22,7 +22,7 @@ def test_a_step_never_waits_for_the_gpu(method):
     device, recipe = torch.device("cuda"), replace(DALN, method=method, augment="jitter")
     model = Network(Architecture("test_resnet", "batch-norm", Resize(64), "all", 0.875), 3).tail().to(device).train()
     pixels = torch.randint(256, (40, 64, 64, 3), dtype=torch.uint8)
-    images = Domain(pixels, torch.arange(40), torch.arange(40) % 3, classes=list("abc"))
+    images = Features(pixels, torch.arange(40), torch.arange(40) % 3, classes=list("abc"))
     methods = [factory(Setup(recipe, model, 3)) for factory in find_methods(method)]
     draw, optimiser = Batches(model, recipe, images, images, device), make_optimiser(model, methods, recipe)
     assert draw.source.store.is_cuda

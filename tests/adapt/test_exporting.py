@@ -10,7 +10,8 @@ import onnx
 import pytest
 import torch
 
-from uda.adapt import Trained, export, exporting, score
+from uda.adapt import Trained, export, score
+from uda.adapt.api import export as exporting
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
 from uda.infer.session import Session
@@ -29,7 +30,7 @@ def copy(finished):
 
 
 def test_the_graph_agrees_with_torch_and_with_lsd_worked_out_by_hand(finished, pixels):
-    probabilities, lsd, _ = Session(finished.onnx.read_bytes())(pixels)
+    probabilities, lsd, _ = Session(finished.onnx.read_bytes())(pixels).values()
     network = Trained.load(finished.run).network
     with torch.no_grad():
         features = network.tail().extract(network.prefix()(torch.from_numpy(pixels)))
@@ -43,7 +44,7 @@ def test_an_image_gets_the_same_answer_alone_and_in_any_batch(finished, pixels):
     session = Session(finished.onnx.read_bytes())
     together = session(pixels)
     for rows in ([7], [7, 3], list(range(44, -1, -2))):
-        for part, whole in zip(session(pixels[rows]), together, strict=True):
+        for part, whole in zip(session(pixels[rows]).values(), together.values(), strict=True):
             np.testing.assert_allclose(part, whole[rows], atol=1e-5)
 
 

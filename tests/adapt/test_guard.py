@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from uda.adapt.domain import Domain
-from uda.adapt.guard import fit
-from uda.adapt.loop import Trainer
+from uda.adapt.config.recipes import DEFAULT
+from uda.adapt.data.features import Features
 from uda.adapt.methods import Method, find_methods
-from uda.adapt.recipes import DEFAULT
+from uda.adapt.pipeline.guard import fit
+from uda.adapt.training.loop import Trainer
 from uda.models.heads import BottleneckHead
 from uda.models.network import Tail
 
@@ -22,10 +22,10 @@ def outcome(target_labels, methods, *, push=0.9, unrelated=False, **settings):
     torch.manual_seed(0)
     means = torch.randn(CLASSES, WIDTH) + 2 * torch.randn(WIDTH)
     labels = torch.arange(400) % CLASSES
-    source = Domain(means[labels] + 2 * torch.randn(400, WIDTH), torch.arange(400), labels, classes=list("abcdefgh"))
+    source = Features(means[labels] + 2 * torch.randn(400, WIDTH), torch.arange(400), labels, classes=list("abcdefgh"))
     values = push * (means[0] - means.mean(0)) + 2 * torch.randn(len(target_labels), WIDTH)
     values += 0 if unrelated else means[target_labels]
-    target = Domain(values, torch.arange(len(values)), labels[:0])
+    target = Features(values, torch.arange(len(values)), labels[:0])
     model = Tail([], BottleneckHead(WIDTH, CLASSES))
     result = fit(model, replace(DEFAULT, **settings), methods, source, target, Trainer(torch.device("cpu")))
     return result, float((model(values).argmax(1) == target_labels).float().mean())

@@ -14,15 +14,15 @@ import torch
 from onnx import helper, numpy_helper
 
 from uda.adapt import export, predict
-from uda.adapt.frozen import probe_images
-from uda.adapt.graphs.attention import with_split_attention
-from uda.adapt.graphs.fp16 import HalfPrecision
-from uda.adapt.graphs.int8 import FixedScales
-from uda.adapt.graphs.narrowing import narrow
+from uda.adapt.data.frozen_pass import probe_images
+from uda.adapt.onnx_export.attention import with_split_attention
+from uda.adapt.onnx_export.fp16 import HalfPrecision
+from uda.adapt.onnx_export.int8 import FixedScales
+from uda.adapt.onnx_export.reduced_precision import narrow
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
-from uda.infer.progress import SILENT
 from uda.infer.session import Session, _start
+from uda.progress import SILENT
 
 IMAGES = probe_images(16, 48)
 
@@ -61,7 +61,7 @@ def residual_network(*, offset=0.0, gain=1.0, tied=False):
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
         return onnx.shape_inference.infer_shapes(model).SerializeToString()
 
-    [seen] = Session(finished({"embedding": [16]}), "cpu")(IMAGES)
+    seen = Session(finished({"embedding": [16]}), "cpu")(IMAGES)["embedding"]
     _, _, directions = np.linalg.svd(seen - seen.mean(0))
     weight = (directions[-3:] * 1e5 if tied else directions[:3] * 2 / (seen @ directions[0]).std()).T
     logits = node("MatMul", node("Sub", embedding, seen.mean(0)), weight.astype("f"))
@@ -70,7 +70,7 @@ def residual_network(*, offset=0.0, gain=1.0, tied=False):
 
 
 def embeddings(content, images=IMAGES):
-    return Session(content, "cpu")(images)[2]
+    return Session(content, "cpu")(images)["embedding"]
 
 
 def error(content, exact):
@@ -195,7 +195,7 @@ def test_the_last_export_is_served_and_the_fp32_file_is_never_replaced(run):
 
 def test_rows_are_not_resumed_in_another_precision(run, patterns, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("uda.infer.writers.atomic_path", lambda path: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("uda.infer.output.writers.atomic_path", lambda path: (_ for _ in ()).throw(KeyboardInterrupt))
         predict(patterns.target, run, "out.csv")
     export(run, precision="int8")
     with pytest.raises(InputError, match="another model"):

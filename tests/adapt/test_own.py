@@ -38,7 +38,7 @@ def trained_on(folder, model):
 
 
 def probabilities(model, images):
-    return np.stack([record.outputs[0] for record in model.records(open_images(images, labels=False))])
+    return np.stack([record.outputs.probabilities for record in model.records(open_images(images, labels=False))])
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +142,7 @@ def test_a_source_is_matched_to_its_classes_by_name(saved, patterns):
     trained = Trained.load(result.run)
     assert trained.metadata.classes == CLASSES
     records = trained.records(open_images(patterns.source, labels=True))
-    assert all(CLASSES[record.outputs[0].argmax()] == record.label for record in records)
+    assert all(CLASSES[record.outputs.probabilities.argmax()] == record.label for record in records)
     Path("two").mkdir()
     for name in CLASSES[:2]:
         Path("two", name).symlink_to(patterns.source / name)

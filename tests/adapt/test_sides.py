@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from uda.adapt.domain import Domain
-from uda.adapt.recipes import DEFAULT
-from uda.adapt.sides import enough_of_the_source
-from uda.adapt.team import ALONE
+from uda.adapt.config.recipes import DEFAULT
+from uda.adapt.data.domains import enough_of_the_source
+from uda.adapt.data.features import Features
+from uda.adapt.hardware.process_group import SINGLE_PROCESS
 
 EVEN, PARTIAL = torch.arange(600) % 6, torch.arange(600) % 2
 
@@ -26,11 +26,11 @@ EVEN, PARTIAL = torch.arange(600) % 6, torch.arange(600) % 2
 def test_a_sample_of_the_source_does_only_for_an_even_and_clear_target(labels, noise, settings, used):
     torch.manual_seed(0)
     means, known = torch.randn(6, 64), torch.arange(6000) % 6
-    source = Domain(means[known] + torch.randn(6000, 64), torch.arange(6000), known, classes=list("abcdef"))
-    target = Domain(means[labels] + noise * torch.randn(600, 64), torch.arange(600), labels[:0])
+    source = Features(means[known] + torch.randn(6000, 64), torch.arange(6000), known, classes=list("abcdef"))
+    target = Features(means[labels] + noise * torch.randn(600, 64), torch.arange(600), labels[:0])
 
     def read(most):
-        return SimpleNamespace(domain=source.sample(most or 6000), found=6000)
+        return SimpleNamespace(features=source.sample(most or 6000), found=6000)
 
     recipe = replace(DEFAULT, tune="head", **settings)
-    assert len(enough_of_the_source(read, recipe, 6, SimpleNamespace(domain=target), ALONE).domain) == used
+    assert len(enough_of_the_source(read, recipe, 6, SimpleNamespace(features=target), SINGLE_PROCESS).features) == used

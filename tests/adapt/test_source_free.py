@@ -10,11 +10,11 @@ import safetensors.numpy
 import torch
 
 from uda.adapt import Trained, adapt, train
-from uda.adapt.stand_in import drawn_source
+from uda.adapt.training.batch_norm import drawn_source
 from uda.images import InputError, open_images
-from uda.infer.evaluation import evaluate_records
-from uda.infer.progress import Reporter
-from uda.infer.statistics import ClassStatistics
+from uda.infer.label_free.statistics import ClassStatistics
+from uda.infer.metrics.evaluation import evaluate_records
+from uda.progress import Reporter
 
 
 def accuracy(run, images, **options):

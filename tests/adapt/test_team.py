@@ -12,24 +12,24 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from uda.adapt import adapt, train
-from uda.adapt.domain import Domain
-from uda.adapt.loop import Trainer
+from uda.adapt.config.paper_recipes import SRDA_DIGITS
+from uda.adapt.data.features import Features
+from uda.adapt.hardware.process_group import SINGLE_PROCESS, join_process_group
 from uda.adapt.methods import find_methods
-from uda.adapt.papers import SRDA_DIGITS
-from uda.adapt.team import ALONE, assemble
+from uda.adapt.training.loop import Trainer
 from uda.images import Resize
 from uda.models.network import Architecture, Network
 
 METHODS = ("srda-g", "srda-f-image", "daln", "mcd")
 
 
-def gradients(method, team, device):
+def gradients(method, processes, device):
     """Of each phase of one step, for a network with batch norm and a batch that does not split evenly."""
     torch.manual_seed(0)
     model = Network(Architecture("digits-cnn", "digits", Resize(28), "all"), 3).tail()
     pixels = torch.randint(256, (40, 28, 28, 3), dtype=torch.uint8)
-    source = Domain(pixels, torch.arange(20), torch.arange(20) % 3, classes=list("abc"))
-    target = Domain(pixels // 2, torch.arange(20, 40), torch.empty(0))
+    source = Features(pixels, torch.arange(20), torch.arange(20) % 3, classes=list("abc"))
+    target = Features(pixels // 2, torch.arange(20, 40), torch.empty(0))
     recipe = replace(SRDA_DIGITS, method=method, steps=2, batch_size=13, optimiser="sgd", learning_rate=1e-12)
     recipe = replace(recipe, joint_batches=method == "daln")  # the second step has a reversal of some weight
     found = []
@@ -38,7 +38,7 @@ def gradients(method, team, device):
         found.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).cpu())
 
     with register_optimizer_step_post_hook(record):
-        trainer = Trainer(device, team=team)
+        trainer = Trainer(device, processes=processes)
         trainer.spread(model, recipe)
         trainer.fit("Training", model, recipe, source, target, find_methods(method))
     return [*found, torch.cat([buffer.flatten() for buffer in model.stages.buffers()]).cpu()]
@@ -60,7 +60,7 @@ def test_two_processes_give_the_gradients_of_one_with_the_joined_batch(device, t
     torchrun(__file__, device, patterns.source)
     assert json.loads(Path("second/run.json").read_text())["processes"] == 2
     for method in METHODS:
-        expected = gradients(method, ALONE, torch.device(device))
+        expected = gradients(method, SINGLE_PROCESS, torch.device(device))
         for rank in (0, 1):
             found = safetensors.torch.load_file(f"{method}-{rank}.safetensors")
             assert len(found) == len(expected) >= 3
@@ -85,10 +85,10 @@ def test_the_command_under_torchrun_writes_one_run_like_that_of_one_process(patt
 
 
 if __name__ == "__main__":
-    team, device = assemble(torch.device(sys.argv[1]))
+    processes, device = join_process_group(torch.device(sys.argv[1]))
     for method in METHODS:
-        phases = {str(phase): gradient for phase, gradient in enumerate(gradients(method, team, device))}
-        safetensors.torch.save_file(phases, f"{method}-{team.rank}.safetensors")
+        phases = {str(phase): gradient for phase, gradient in enumerate(gradients(method, processes, device))}
+        safetensors.torch.save_file(phases, f"{method}-{processes.rank}.safetensors")
     # Two runs in one launch, the second from the first and with no source.
     options = {"steps": 5, "device": sys.argv[1]}
     first = train(sys.argv[2], backbone="small-cnn", **options)

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from uda.adapt import Trained, adapt, loop, predict, train
+from uda.adapt import Trained, adapt, predict, train
+from uda.adapt.training import loop
 from uda.images import InputError, RunError
 
 # The real command line, which sends itself a signal at the nth time it opens or renames one of the job's files.
@@ -24,7 +25,7 @@ from uda.cli.main import main
 number, at, marker = int(sys.argv.pop(1)), int(sys.argv.pop(1)), sys.argv.pop(1)
 events = itertools.count(1)
 if sys.argv[1] == "adapt":
-    from uda.adapt import loop
+    from uda.adapt.training import loop
     loop.CHECKPOINT_SECONDS = 0
 
 def watch(event, arguments):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uda.images import InputError, Resize, UnreadableImage, check_readable, decode, open_images, printable, walk
+from uda.images import InputError, Resize, UnreadableImage, check_readable, decode, open_images, walk
+from uda.text import printable
 
 
 def names(inputs):

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from uda.infer.estimate import Judge
-from uda.infer.neighbours import Neighbours
-from uda.infer.pipeline import Record
-from uda.infer.reference import reference
-from uda.infer.scores import ranked, score_records
-from uda.infer.statistics import ClassStatistics, unit
+from uda.infer.label_free.estimate import Judge
+from uda.infer.label_free.neighbours import Neighbours
+from uda.infer.label_free.pseudo_labels import reference
+from uda.infer.label_free.scores import ranked, score_records
+from uda.infer.label_free.statistics import ClassStatistics, unit
+from uda.infer.outputs import Outputs
+from uda.infer.stream import Record
 
 CLASSES, WIDTH = 8, 256
 
@@ -108,7 +109,9 @@ def test_a_collapsed_model_ranks_last_although_it_is_the_smoothest():
 
     def scored(name, predictions, lsd, order=range(400)):
         outputs = np.eye(CLASSES)[predictions], lsd * np.linspace(0.5, 1.5, 400), embeddings
-        records = (Record(str(row), None, row.to_bytes(2), outputs=[o[row] for o in outputs]) for row in order)
+        records = (
+            Record(str(row), None, row.to_bytes(2), outputs=Outputs(*(o[row] for o in outputs))) for row in order
+        )
         return score_records(name, records, list("abcdefgh"), world.source)
 
     good, poor = scored("good", labels, 0.5), scored("poor", np.where(labels == 1, 2, labels), 0.3)

@@ -4,9 +4,10 @@ from scipy import stats
 from sklearn import metrics
 
 from uda.images import InputError
-from uda.infer.evaluation import evaluate_pairs, evaluate_records
-from uda.infer.paired import compare, mcnemar, paired_interval
-from uda.infer.pipeline import Record
+from uda.infer.metrics.evaluation import evaluate_pairs, evaluate_records
+from uda.infer.metrics.paired import compare, mcnemar, paired_interval
+from uda.infer.outputs import Outputs
+from uda.infer.stream import Record
 
 
 def test_the_figures_match_scikit_learn_and_scipy():
@@ -16,7 +17,9 @@ def test_the_figures_match_scikit_learn_and_scipy():
     chances /= chances.sum(axis=1, keepdims=True)
     predicted = chances.argmax(axis=1)
     baseline = np.where(random.random(len(labels)) < 0.4, labels, 8)
-    records = [Record("", classes[label], outputs=[row]) for label, row in zip(labels, chances, strict=True)]
+    records = [
+        Record("", classes[label], outputs=Outputs(row, 0, None)) for label, row in zip(labels, chances, strict=True)
+    ]
     result = evaluate_pairs("", zip(records, baseline.tolist(), strict=True), classes)
 
     right, was_right = predicted == labels, baseline == labels
@@ -68,7 +71,7 @@ def test_the_conclusion_follows_the_test(fixed, broken, start):
 
 def test_numbered_classes_survive_a_spreadsheet():
     def measure(label, classes):
-        return evaluate_records("", [Record("", label, outputs=[np.eye(3)[1]])], classes)
+        return evaluate_records("", [Record("", label, outputs=Outputs(np.eye(3)[1], 0, None))], classes)
 
     assert [measure(label, ["000", "007", "070"]).accuracy for label in ("7", "7.0", "70", "0")] == [1, 1, 0, 0]
     assert measure("7", ["007", "7", "8"]).accuracy == 1

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from uda.adapt import evaluate, predict
 from uda.images import InputError
 from uda.infer import Predictor
-from uda.infer.evaluation import wilson_interval
+from uda.infer.metrics.evaluation import wilson_interval
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from uda.adapt import Trained, export
-from uda.adapt.frozen import FrozenPass, probe_images
+from uda.adapt.data.frozen_pass import FrozenPass, probe_images
 from uda.images import open_images
 from uda.infer import Predictor
-from uda.infer.pipeline import GPU_BATCH, Record, stream
-from uda.infer.progress import SILENT
 from uda.infer.session import Session
+from uda.infer.stream import GPU_BATCH, Record, stream
+from uda.progress import SILENT
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -23,8 +23,9 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 def test_bound_buffers_and_several_threads_give_the_plain_answers(finished):
     session, threaded = Session(finished.onnx, "cpu"), Session(finished.onnx, "cpu", threads=2)
     for images in (probe_images(32, 5), probe_images(32, 4)[::2]):
-        for outputs in zip(session(images), session.run_bound(images, "cpu"), threaded(images), strict=True):
-            np.testing.assert_allclose(outputs[1:], [outputs[0]] * 2, atol=1e-5)
+        bound, shared = session.run_bound(images, "cpu"), threaded(images)
+        for name, values in session(images).items():
+            np.testing.assert_allclose([bound[name], shared[name]], [values] * 2, atol=1e-5)
 
 
 def test_the_next_batch_is_decoded_while_the_gpu_has_this_one():
@@ -37,10 +38,10 @@ def test_the_next_batch_is_decoded_while_the_gpu_has_this_one():
 
     def forward(batch):
         assert next_loaded.wait(30)
-        return [-batch]
+        return -batch
 
     records = stream(range(300), loader, forward, on_gpu=True)
-    assert [record.outputs[0].item() for record in records] == [-number for number in range(300)]
+    assert [record.outputs.item() for record in records] == [-number for number in range(300)]
 
 
 def test_a_file_with_no_precision_and_no_statistics_opens(finished):
@@ -76,6 +77,6 @@ def test_cuda_gives_the_cpus_answers(finished, patterns, precision):
 def test_the_frozen_pass_on_cuda_gives_the_cpus_features(finished, patterns):
     def features(device):
         frozen = FrozenPass(Trained.load(finished.run).network, torch.device(device), SILENT)
-        return torch.tensor(np.stack([r.outputs[0] for r in frozen(open_images(patterns.target, labels=False))]))
+        return torch.tensor(np.stack([r.outputs for r in frozen(open_images(patterns.target, labels=False))]))
 
     assert torch.cosine_similarity(features("cuda").float(), features("cpu").float()).min() > 0.99

@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from uda.atomic import atomic_path
 from uda.images import InputError, RunError
-from uda.infer.atomic import atomic_path
-from uda.infer.writers import Prediction, open_writer
+from uda.infer.output.writers import Prediction, open_writer
 
 SUFFIXES = [".csv", ".jsonl", ".parquet"]
 ROWS = [
@@ -125,7 +125,7 @@ def test_resuming_from_any_byte_neither_repeats_nor_loses_a_row(suffix, size, da
 def test_resuming_after_a_kill(tmp_path, moment, done):
     script = f"""
 import os, pathlib, signal
-from uda.infer.writers import Prediction, open_writer
+from uda.infer.output.writers import Prediction, open_writer
 die = os.fsync = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 with open_writer(pathlib.Path("p.csv"), job="job", resume=False) as writer:
     writer.write({ROWS[:done]})

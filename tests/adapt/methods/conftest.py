@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-from uda.adapt.loop import take_step
+from uda.adapt.config.settings import Recipe
 from uda.adapt.methods import Setup, Step, find_methods
-from uda.adapt.settings import Recipe
+from uda.adapt.training.loop import take_step
 from uda.models.heads import Head
 from uda.models.network import Tail
 

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from uda.adapt import Trained, adapt, export
-from uda.adapt.catalogue import METHOD_SUMMARIES, RECIPE_SUMMARIES
-from uda.adapt.domain import Domain
-from uda.adapt.loop import Trainer
+from uda.adapt.config.catalogue import METHOD_SUMMARIES, RECIPE_SUMMARIES
+from uda.adapt.config.paper_recipes import SRDA_DIGITS
+from uda.adapt.config.recipes import RECIPES
+from uda.adapt.data.features import Features
 from uda.adapt.methods import METHODS, find_methods
-from uda.adapt.papers import SRDA_DIGITS
-from uda.adapt.recipes import RECIPES
+from uda.adapt.training.loop import Trainer
 from uda.images import InputError, Resize, open_images
 from uda.models.heads import Head
 from uda.models.network import Architecture, Network, Tail
@@ -26,8 +26,8 @@ CPU = torch.device("cpu")
 
 def domain(values, labels=None):
     if labels is None:
-        return Domain(values, torch.arange(len(values)), torch.empty(0, dtype=torch.long))
-    return Domain(values, torch.arange(len(values)), labels, classes=[str(label) for label in labels.unique()])
+        return Features(values, torch.arange(len(values)), torch.empty(0, dtype=torch.long))
+    return Features(values, torch.arange(len(values)), labels, classes=[str(label) for label in labels.unique()])
 
 
 @pytest.mark.parametrize("trouble", ["saturated logits", "identical features", "zero features", "none"])
@@ -137,4 +137,6 @@ def test_the_docs_own_method_runs_as_written(patterns):
     assert any(entry["target_loss"] for history in stages.values() for entry in history)
     trained = Trained.load(run)
     records = list(trained.records(open_images(patterns.labelled, labels=True)))
-    assert sum(trained.metadata.classes[r.outputs[0].argmax()] == r.label for r in records) > 0.8 * len(records)
+    assert sum(trained.metadata.classes[r.outputs.probabilities.argmax()] == r.label for r in records) > 0.8 * len(
+        records
+    )

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from uda.adapt import Trained, adapt
-from uda.adapt.papers import PAPER_RECIPES
+from uda.adapt.config.paper_recipes import PAPER_RECIPES
 from uda.images import Resize, open_images
 from uda.models.backbones import check_backbone
 from uda.models.network import Architecture, Network
@@ -69,7 +69,7 @@ def test_the_benchmark_gives_what_adapt_gives_and_trains_nothing_twice(patterns,
 
     trained = Trained.load(adapt(patterns.source, patterns.target, recipe="srda-digits", config=config).run)
     records = list(trained.records(open_images(patterns.labelled, labels=True)))
-    right = [trained.metadata.classes[record.outputs[0].argmax()] == record.label for record in records]
+    right = [trained.metadata.classes[record.outputs.probabilities.argmax()] == record.label for record in records]
     assert f"| `srda-g` | {100 * sum(right) / len(right):.1f} (94.8) |" in table
-    lsd = sum(record.outputs[1] for record in records) / len(records)
+    lsd = sum(record.outputs.lsd for record in records) / len(records)
     assert json.loads(line)["result"]["lsd"] == pytest.approx(lsd, rel=1e-3)

@@ -7,14 +7,14 @@ import pytest
 import torch
 from PIL import Image
 
-from uda.adapt.domain import collect
-from uda.adapt.sides import Side
-from uda.adapt.survey import survey
+from uda.adapt.data.domains import Domain
+from uda.adapt.data.features import collect
+from uda.adapt.data.survey import survey
 from uda.images import ImageSet, Sample
-from uda.infer.pipeline import Record, content_digest
-from uda.infer.progress import SILENT
+from uda.infer.stream import Record, content_digest
 from uda.models.heads import BottleneckHead
 from uda.models.network import Tail
+from uda.progress import SILENT
 
 WIDTH = 12
 
@@ -30,9 +30,9 @@ def make_side(names, labels, size):
     walks = [iter(samples)]
     features = random.normal(size=(len(samples), WIDTH)).astype(np.float16)
     records = [
-        Record(s.name, s.label, content_digest(s.content), outputs=[f]) for s, f in zip(samples, features, strict=True)
+        Record(s.name, s.label, content_digest(s.content), outputs=f) for s, f in zip(samples, features, strict=True)
     ]
-    return Side(survey(ImageSet(walks.pop, len(samples), []), "it", SILENT), collect(records, "it"))
+    return Domain(survey(ImageSet(walks.pop, len(samples), []), "it", SILENT), collect(records, "it"))
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +49,7 @@ def scene():
             "source_only_estimated_accuracy": {"value": 0.7, "low": 0.6, "high": 0.8},
         }
         record = {
-            "classes": source.domain.classes,
+            "classes": source.features.classes,
             "architecture": {"backbone": "some-net", "resize": {"size": 16}, "crop_fraction": 1.0},
             "settings": {"epsilon": 0.5, "seed": 0},
             "inputs": {"source": [f"/{stem}-source"], "target": [f"/{stem}-target"]},

@@ -10,8 +10,9 @@ from playwright.sync_api import sync_playwright
 
 from uda.adapt.report.evaluation import write_evaluation_report
 from uda.adapt.report.run import write_run_report
-from uda.infer.evaluation import evaluate_pairs
-from uda.infer.pipeline import Record
+from uda.infer.metrics.evaluation import evaluate_pairs
+from uda.infer.outputs import Outputs
+from uda.infer.stream import Record
 
 MARKUP = '"><img src=x onerror=alert(1)><b id=intruder>&amp;'
 HOSTILE = f"{MARKUP}\udcff\u202e\n{'W' * 150}"
@@ -94,7 +95,10 @@ def test_hostile_names_in_a_run_stay_text(show, scene, classes):
 
 def test_hostile_names_in_an_evaluation_stay_text(show):
     classes = [f"{HOSTILE}{number}" for number in range(60)]
-    pairs = [(Record("a", name, outputs=[np.eye(60)[place // 2 * 2]]), 0) for place, name in enumerate(classes)]
+    pairs = [
+        (Record("a", name, outputs=Outputs(np.eye(60)[place // 2 * 2], 0, None)), 0)
+        for place, name in enumerate(classes)
+    ]
     pairs.append((Record(HOSTILE, classes[0], error="empty file"), None))
     write_evaluation_report(Path("report.html"), evaluate_pairs(HOSTILE, pairs, classes), [HOSTILE])
     page = show("report.html")

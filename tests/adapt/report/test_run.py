@@ -11,13 +11,13 @@ from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from torch import nn
 
-from uda.adapt import survey as surveying
+from uda.adapt.data import survey as surveying
 from uda.adapt.report import readings, thumbnails
 from uda.adapt.report.run import write_run_report
 from uda.adapt.report.tsne import affinities, tsne
 from uda.images import ImageSet, Sample
-from uda.infer.pipeline import content_digest
-from uda.infer.progress import SILENT
+from uda.infer.stream import content_digest
+from uda.progress import SILENT
 
 
 def drawn(arguments):
@@ -33,7 +33,7 @@ def test_the_figures_match_a_plain_calculation(scene):
     arguments = scene()
     page, target = drawn(arguments), arguments["target"]
     with torch.no_grad():
-        before, after = (arguments[model](target.domain.values()).softmax(dim=1) for model in ("before", "after"))
+        before, after = (arguments[model](target.features.values()).softmax(dim=1) for model in ("before", "after"))
     assert "70% → 90%" in words(page) and "1.500 → 0.250" in words(page)
     for chances in (before, after):
         product = chances.T @ chances / 30
@@ -43,15 +43,15 @@ def test_the_figures_match_a_plain_calculation(scene):
     assert f"dog{(first == 1).float().mean():.1%} → {(second == 1).float().mean():.1%}" in words(page)
     assert f"class of {(first != second).sum()} of 30 target images" in page
 
-    changed = [f"image-t{row}.png" for row in target.domain.rows[first != second].tolist()]
+    changed = [f"image-t{row}.png" for row in target.features.rows[first != second].tolist()]
     assert changed
     assert re.findall('alt="(.*?)"', page.split("Predictions that changed")[1]) == changed[:8]
     with torch.no_grad():
         head = arguments["after"].head
-        features = head.extract(target.domain.values())
+        features = head.extract(target.features.values())
         lsd = sum(-(after * head.classifier(features + 0.5 * d).log_softmax(dim=1)).sum(dim=1) for d in head.directions)
     roughest = re.search('alt="(.*?)"', page.split("The least smooth")[1])[1]
-    assert roughest == f"image-t{target.domain.rows[lsd.argmax()]}.png"
+    assert roughest == f"image-t{target.features.rows[lsd.argmax()]}.png"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,226 @@
+"""`adapt` and `train`. Torch is imported only once the arguments have been found usable."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from uda.adapt.api.defaults import Inputs
+from uda.adapt.config.own_model import Model, OwnModel, OwnWeights
+from uda.adapt.config.settings import read_config
+from uda.adapt.hardware.launcher import is_main_process
+from uda.adapt.pipeline.job import FLAGS, Job
+from uda.adapt.storage.workspace import aside, claim, folder_to_resume, unfinished_job
+from uda.errors import InputError
+from uda.images import ReadOptions, open_images
+from uda.infer.label_free.estimate import Estimate, Verdict
+from uda.infer.runs.folder import RECORD, UNFINISHED, Location, Run, is_latest, is_model_file, open_run
+from uda.progress import SILENT, Reporter
+
+if TYPE_CHECKING:
+    from uda.adapt.methods import MethodFactory
+
+
+class Options(TypedDict, total=False):
+    """What `adapt` and `train` share. One that is left out, or None, comes from `config`, and then from the recipe."""
+
+    out: Location | None
+    recipe: str | None
+    config: Location | Mapping[str, Any] | None
+    backbone: str | None
+    backbone_weights: Location | None
+    tune: Literal["auto", "head", "all"] | int | None
+    image_size: int | None
+    steps: int | None
+    batch_size: int | None
+    epsilon: float | None
+    seed: int | None
+    device: str
+    resume: bool
+    overwrite: bool
+    options: ReadOptions | None
+    reporter: Reporter
+
+
+_OF_THE_NETWORK = ("backbone", "image_size", "crop_fraction", "head")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. The figures are for the target, so a run with no target has none."""
+
+    run: Path
+    method: str
+    shipped: str
+    """What the guard kept: the method's name, or `source-only`."""
+    choice: str
+    """Which network was trained, and why."""
+    verdict: Verdict | None
+    lsd: float | None
+    estimated_accuracy: Estimate | None
+    collapsed: bool | None
+    source_only_lsd: float | None
+    source_only_estimated_accuracy: Estimate | None
+    skipped: int
+    """How many images could not be read. `skipped.json` in the run lists them."""
+    seconds: float
+
+    @classmethod
+    def of(cls, run: Run) -> "Result":
+        values = {field.name: run.record["result"].get(field.name) for field in fields(cls)}
+        values["run"] = run.folder
+        for name in ("estimated_accuracy", "source_only_estimated_accuracy"):
+            values[name] = values[name] and Estimate(**values[name])
+        return cls(**values)
+
+
+def adapt(
+    source: Inputs | None = None,
+    target: Inputs | None = None,
+    method: "str | MethodFactory | None" = None,
+    *,
+    model: Model | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Train on the labelled `source` and adapt to `target`, whose labels are never read.
+
+    With a `model`, which is a run folder or the user's own classifier, start from that, and `source` may be left out.
+    With `resume=True` and no inputs, the interrupted run's own inputs and settings are used.
+    """
+    if target is None and not (source is None and options.get("resume")):
+        raise InputError("No target was given. Pass the unlabelled images to adapt to with --target.")
+    if source is None and model is None and target is not None:
+        raise InputError(
+            "No source was given. Pass the labelled images, in a folder for each class, with --source; "
+            "or a trained model, with --model or --weights."
+        )
+    return _run(source, target, method, model, options)
+
+
+def train(source: Inputs | None = None, **options: Unpack[Options]) -> Result:
+    """Train on the labelled `source` alone."""
+    return _run(source, None, None, None, options)
+
+
+def _run(
+    source: Inputs | None,
+    target: Inputs | None,
+    method: "str | MethodFactory | None",
+    model: Model | None,
+    options: Options,
+) -> Result:
+    started = time.monotonic()
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
+    out = Path(location) if (location := options.get("out")) else None
+    resume, reporter = options.get("resume", False), options.get("reporter", SILENT) if is_main_process() else SILENT
+    interrupted = unfinished_job(out) if resume else None
+    if interrupted and isinstance(model, str | os.PathLike) and is_latest(model):
+        model = interrupted[1]["model"]  # the latest run is by now the interrupted one itself
+    if source is not None or target is not None:
+        job = _new_job(source, target, method, model, options)
+    elif interrupted:
+        job = _stored_job(interrupted[1], method, model, options)
+    else:
+        raise InputError(
+            "There is no interrupted run to resume. Name one with --out, or give the whole command again."
+            if resume
+            else "No source was given. Pass the labelled images, in a folder for each class, with --source."
+        )
+    if interrupted:
+        out, stored = interrupted
+        if changed := [name for name, value in job.describe().items() if stored.get(name) != value]:
+            raise InputError(
+                f"The run {out} was started with another {' and '.join(changed)}. "
+                "Resume it with its own arguments or with none, or leave out --resume."
+            )
+    elif resume and (finished := _finished(out, job)):
+        reporter.note(f"The run {finished.folder} had already finished, so its images were not read again.")
+        return Result.of(finished)
+
+    overwrite = options.get("overwrite", False)
+    place = claim(out, job.describe(), resume=bool(interrupted), overwrite=overwrite) if is_main_process() else aside()
+    with place as workspace:
+        from uda.adapt.pipeline.run import (
+            execute,  # takes seconds, in which an interrupted run must already be the latest
+        )
+
+        run = execute(job, workspace, options.get("device", "auto"), reporter, started)
+    from uda.adapt.hardware.process_group import barrier
+
+    barrier()  # a helper may go on to use the run, which is whole only now
+    return Result.of(run)
+
+
+def _new_job(
+    source: Inputs | None,
+    target: Inputs | None,
+    method: "str | MethodFactory | None",
+    model: Model | None,
+    options: Options,
+) -> Job:
+    settings = _configured(options)
+    settings |= {name: value for name, value in options.items() if name in FLAGS and value is not None}
+    if method is not None:
+        settings["method"] = method if isinstance(method, str) else getattr(method, "__name__", "own")
+    if target is None:
+        settings["method"] = "source-only"
+    reading, weights = options.get("options") or ReadOptions(), options.get("backbone_weights")
+    fixed = [name for name in _OF_THE_NETWORK if name in settings] + ["backbone_weights"] * bool(weights)
+    if model is not None and fixed:
+        raise InputError(f"The model to adapt has its own {fixed[0].replace('_', ' ')}, so that cannot be set too.")
+    configured = str(settings.pop("recipe", "default"))
+    job = Job(
+        None if source is None else open_images(source, labels=True, options=reading),
+        None if target is None else open_images(target, labels=False, options=reading),
+        reading,
+        options.get("recipe") or configured,
+        settings,
+        Path(weights) if weights else None,
+        None if isinstance(method, str) else method,
+        model if model is None or isinstance(model, OwnModel) else _run_folder(model),
+    )
+    _ = job.recipe  # refuses bad settings
+    return job
+
+
+def _run_folder(model: Location) -> Path:
+    if is_model_file(model):
+        raise InputError(
+            f"{model} is a file, and --model adapts a run folder. "
+            "For a classifier of your own, pass --backbone, --weights and --classes."
+        )
+    return open_run(model).folder
+
+
+def _stored_job(
+    stored: Mapping[str, Any], method: "str | MethodFactory | None", model: Model | None, given: Options
+) -> Job:
+    """The interrupted job, with whatever was given again laid over it, so that a difference is noticed."""
+    options = given.copy()
+    options["recipe"] = given.get("recipe") or stored["recipe"]
+    options["config"] = stored["settings"] | _configured(given)
+    options["backbone_weights"] = given.get("backbone_weights") or stored["backbone_weights"]
+    options["options"] = ReadOptions(**stored["options"])
+    described = model or stored.get("model")
+    if isinstance(described, dict) and "weights" not in described:
+        raise InputError("The interrupted run was adapting torch modules. To resume it, pass them again as `model`.")
+    model = OwnWeights(**described) if isinstance(described, dict) else described
+    return _new_job(stored["source"] or None, stored["target"] or None, method, model, options)
+
+
+def _configured(options: Options) -> dict[str, Any]:
+    config = options.get("config") or {}
+    return dict(config) if isinstance(config, Mapping) else read_config(Path(config))
+
+
+def _finished(out: Path | None, job: Job) -> Run | None:
+    """The run that was to be resumed, if it turns out to have got to its end."""
+    folder = folder_to_resume(out)
+    if folder and (folder / RECORD).is_file() and (run := open_run(folder)).record["inputs"] == job.describe():
+        shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+        return run
+    return None

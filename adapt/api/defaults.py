@@ -1,0 +1,42 @@
+"""Finding the model and the images that a verb is to use, where the user named none or a run folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from uda.images import ImageSet, Input, ReadOptions, open_images
+from uda.infer.predictor import Predictor
+from uda.infer.runs.exports import served_file
+from uda.infer.runs.folder import Location, default_target, is_latest, is_model_file, open_run
+from uda.progress import Reporter
+
+Inputs: TypeAlias = Input | Sequence[Input]
+
+
+def find_model(model: Location | None, reporter: Reporter) -> Path:
+    """An exported file, or the folder of a finished run."""
+    if model is not None and is_model_file(model):
+        return Path(model)
+    folder = open_run(model).folder
+    if is_latest(model):
+        reporter.note(f"Model: {folder} (the latest run)")
+    return folder
+
+
+def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions | None, reporter: Reporter) -> ImageSet:
+    if inputs is None:
+        inputs, stored = default_target(models)
+        options = stored if options in (None, ReadOptions()) else options
+        reporter.note(f"Images: {', '.join(inputs)} (the run's target)")
+    return open_images(inputs, labels=False, options=options or ReadOptions())
+
+
+def open_predictor(path: Path, device: str, reporter: Reporter, *, threads: int = 1) -> Predictor:
+    """A run is exported first if it has not been."""
+    if path.is_dir() and not served_file(path).is_file():
+        from uda.adapt.api.export import export
+
+        export(path, reporter=reporter)
+    predictor = Predictor(path, device=device, threads=threads)
+    reporter.note(f"Running on {predictor.provider}: {predictor.path} ({predictor.metadata.precision})")
+    return predictor

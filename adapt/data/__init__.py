@@ -1,0 +1,1 @@
+"""From images to what training takes: the survey, the frozen pass and its cache."""

@@ -1,0 +1,1 @@
+"""Where the work runs: the device, and the process group under `torchrun`."""

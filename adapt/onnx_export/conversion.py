@@ -1,0 +1,85 @@
+"""Turning a torch module that takes decoded images into an ONNX graph."""
+
+import gc
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx
+import torch
+from torch import nn
+
+from uda.adapt.onnx_export.attention import with_split_attention
+from uda.errors import RunError
+from uda.infer.session import INPUT
+
+OPSET = 20
+_FUSED_ATTENTION_OPSET = 23
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter logs advice that is meant for whoever calls it, not for our users."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    placeholder = logging.NullHandler()  # or its `logging.warning` would configure the user's root logger
+    logging.root.addHandler(placeholder)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        logging.disable(level)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes so many objects that the collector would walk all of torch's, time and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, portable: bool) -> onnx.ModelProto:
+    """A self-contained graph that takes (batch, size, size, 3) bytes.
+
+    A `portable` one takes any batch, and keeps to operators that other runtimes have. The other kind is for this
+    machine's onnxruntime alone: it takes one image, converts sooner and runs faster.
+    """
+    ready = with_split_attention(module, fused=not portable)
+    example = torch.zeros(2 if portable else 1, image_size, image_size, 3, dtype=torch.uint8)
+    try:
+        with _quiet(), _uncollected():
+            program = torch.onnx.export(
+                ready.eval(),
+                (example,),
+                input_names=[INPUT],
+                output_names=list(outputs),
+                dynamic_shapes=({0: "batch"},) if portable else None,
+                opset_version=OPSET if portable or ready is module else _FUSED_ATTENTION_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().split("\n")[0]
+        raise RunError(f"torch cannot convert this network to ONNX: {cause}. Try another --backbone.") from error
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    _forget_origins(model.graph)
+    return model
+
+
+def _forget_origins(graph: onnx.GraphProto) -> None:
+    """The exporter notes where each node came from, with this machine's paths."""
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _forget_origins(attribute.g)

@@ -1,0 +1,1 @@
+"""A run: plan it, train the candidates, select one and save it. Start reading at `run.py`."""

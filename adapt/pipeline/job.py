@@ -1,0 +1,48 @@
+"""What the user asked for, checked before any work starts."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uda.adapt.config.own_model import OwnModel
+from uda.adapt.config.recipes import find_recipe
+from uda.adapt.config.settings import Recipe
+from uda.images import ImageSet, ReadOptions
+
+if TYPE_CHECKING:
+    from uda.adapt.methods import MethodFactory
+
+FLAGS = ("backbone", "tune", "image_size", "steps", "batch_size", "epsilon", "seed")
+"""The settings that `adapt` and `train` both take as keywords and flags."""
+
+
+@dataclass(frozen=True)
+class Job:
+    source: ImageSet | None
+    target: ImageSet | None
+    options: ReadOptions
+    recipe_name: str
+    settings: Mapping[str, Any]
+    """What the user set. It overrides the recipe, and whatever else the engine would choose."""
+    backbone_weights: Path | None = None
+    own_method: "MethodFactory | None" = None
+    model: Path | OwnModel | None = None
+    """A run or a classifier to start from. Without one there is always a source."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return find_recipe(self.recipe_name).updated(self.settings)
+
+    def describe(self) -> dict[str, Any]:
+        """As JSON, and enough to start the same job again."""
+        model = self.model
+        return {
+            "model": model.describe() if isinstance(model, OwnModel) else model and str(model.resolve()),
+            "source": self.source.locations if self.source else [],
+            "target": self.target.locations if self.target else [],
+            "options": asdict(self.options),
+            "recipe": self.recipe_name,
+            "settings": dict(self.settings),
+            "backbone_weights": self.backbone_weights and str(self.backbone_weights.resolve()),
+        }

@@ -1,0 +1,172 @@
+"""The one training loop, for every method, depth and device."""
+
+import math
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from uda.adapt.config.settings import SCHEDULES, Recipe
+from uda.adapt.data.features import Features
+from uda.adapt.hardware.process_group import SINGLE_PROCESS, ProcessGroup
+from uda.adapt.methods import Method, MethodFactory, Setup, Step
+from uda.adapt.training.batches import Batches
+from uda.adapt.training.checkpoints import Checkpoint, History
+from uda.adapt.training.data_parallel import Sharded
+from uda.errors import InputError, RunError
+from uda.models.network import Tail
+from uda.models.winograd import with_winograd
+from uda.progress import SILENT, Reporter
+
+CHECKPOINT_SECONDS = 20.0
+_LOG_EVERY = 10
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Runs the stages of one job, and keeps their histories."""
+
+    device: torch.device
+    reporter: Reporter = SILENT
+    checkpoints: Path | None = None
+    watch: Callable[[Tail, float], None] | None = None
+    """Called with the model and the progress each time the losses are logged."""
+    processes: ProcessGroup = SINGLE_PROCESS
+    history: dict[str, History] = field(default_factory=dict)
+
+    def spread(self, model: Tail, recipe: Recipe) -> None:
+        """From now on, run the model's stages over all the processes's processes, in the fastest way the device has."""
+        if not len(model.stages):
+            return
+        if recipe.batch_size < self.processes.size:
+            raise InputError(f"A batch of {recipe.batch_size} cannot be split over {self.processes.size} processes.")
+        run: Callable[[Tensor], Tensor] = (
+            Sharded(model.stages, self.processes) if self.processes.size > 1 else model.stages.forward
+        )
+        if recipe.compile and self.processes.size == 1:  # only training repeats one shape often enough to pay for it
+            compiled = torch.compile(model.stages, dynamic=False)
+            model.run_stages = lambda inputs: (compiled if model.training else model.stages)(inputs)
+        else:
+            model.run_stages = with_winograd(run, model.stages) if self.device.type == "cpu" else run
+
+    def fit(
+        self,
+        stage: str,
+        model: Tail,
+        recipe: Recipe,
+        source: Features | None,
+        target: Features | None = None,
+        factories: Sequence[MethodFactory] = (),
+    ) -> None:
+        """Train `model` in place: on the source's labels and, through the methods, on the target.
+
+        With no source there is nothing to hold C in place but freezing it, so only G trains.
+        """
+        # Each stage has its own seed, so none depends on whether an earlier one was run or restored.
+        torch.manual_seed(zlib.crc32(f"{recipe.seed} {stage}".encode()))
+        setup = Setup(recipe, model, model.count_classes(), has_source=source is not None)
+        methods = [factory(setup) for factory in factories]
+        model.hold(source is None)
+        modules = nn.ModuleList([model, *methods]).to(self.device).train()
+        for layer in model.stages.modules():
+            if isinstance(layer, nn.Conv2d) and model.channels_last:
+                layer.to(memory_format=torch.channels_last)
+        optimiser = make_optimiser(model, methods, recipe, self.processes)
+        rates = [group["lr"] for group in optimiser.param_groups]
+        draw = Batches(model, recipe, source, target, self.device)
+        steps = recipe.steps_for(max(len(source or ()), len(target or ())))
+
+        checkpoint = None
+        if self.checkpoints:
+            checkpoint = Checkpoint(self.checkpoints / f"{stage}.safetensors", modules, optimiser)
+        done, history = checkpoint.restore() if checkpoint else (0, [])
+        self.history[stage] = history
+        saved = time.monotonic()
+        with self.reporter.task(stage, steps - done) as advance, _tuned_kernels(self.device):
+            for index in range(done, steps):
+                progress = index / steps
+                for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                    group["lr"] = rate * SCHEDULES[recipe.schedule](progress)
+                weight = recipe.target_weight(progress) if methods else 0.0
+                losses = take_step(draw(progress, with_target=weight > 0), methods, optimiser, weight)
+                advance(1)
+                if (index + 1) % _LOG_EVERY and index + 1 < steps:
+                    continue
+                history.append({"step": index + 1} | {name: float(loss) for name, loss in losses.items()})
+                if not all(map(math.isfinite, history[-1].values())):
+                    raise _diverged(stage, index)
+                if self.watch:
+                    self.watch(model.eval(), (index + 1) / steps)
+                    model.train()
+                if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    checkpoint.save(index + 1, history)
+                    saved = time.monotonic()
+        if not all(weight.isfinite().all() for weight in model.state_dict().values()):
+            raise _diverged(stage, steps - 1)
+        if checkpoint and done < steps and len(model.stages):  # a head alone is quicker to train again
+            checkpoint.save(steps, history)
+        modules.zero_grad()
+        model.hold(False)
+        model.eval()
+
+
+def take_step(
+    step: Step, methods: Sequence[Method], optimiser: torch.optim.Optimizer, weight: float
+) -> dict[str, Tensor]:
+    """Update everything on the source loss plus the methods' terms, then run the methods' later phases."""
+
+    def descend(loss: Tensor, parameters: Sequence[nn.Parameter] | None = None) -> None:
+        if loss.requires_grad:  # with no source, a first phase can be empty
+            optimiser.zero_grad()  # to None, and the optimiser leaves a parameter with no gradient alone
+            loss.backward(inputs=parameters)
+            optimiser.step()
+
+    active = methods if weight > 0 else ()
+    target_loss = torch.zeros((), device=step.labels.device)
+    for method in active:
+        target_loss = target_loss + method.loss(step)
+    source_loss = step.source_loss if len(step.labels) else torch.zeros_like(target_loss)
+    descend(source_loss + sum(method.source_loss(step) for method in methods) + weight * target_loss)
+    for method in active:
+        for phase in method.phases(replace(step)):
+            descend(weight * phase.loss, phase.parameters)
+            target_loss = target_loss + phase.loss.detach()
+    losses = {"source_loss": source_loss.detach()} if len(step.labels) else {}
+    return losses | {"target_loss": target_loss.detach()}
+
+
+def make_optimiser(
+    model: Tail, methods: Sequence[Method], recipe: Recipe, processes: ProcessGroup = SINGLE_PROCESS
+) -> torch.optim.Optimizer:
+    new = [*model.head.parameters(), *(parameter for method in methods for parameter in method.parameters())]
+    groups = [
+        {"params": new, "lr": recipe.learning_rate},
+        {"params": list(model.stages.parameters()), "lr": recipe.learning_rate * recipe.backbone_rate},
+    ]
+    kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
+        "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
+        "adam": partial(torch.optim.Adam, fused=True),
+        "adamw": partial(torch.optim.AdamW, fused=True),
+    }
+    optimiser = kinds[recipe.optimiser](groups, weight_decay=recipe.weight_decay)
+    # Every process works these gradients out in full, but rounding on a GPU would let their copies drift apart.
+    optimiser.register_step_pre_hook(lambda *_: processes.average([p.grad for p in new if p.grad is not None]))
+    return optimiser
+
+
+def _tuned_kernels(device: torch.device) -> AbstractContextManager[object]:
+    """Every step has the same shapes, so timing cuDNN's kernels once pays."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=True) if device.type == "cuda" else nullcontext()
+
+
+def _diverged(stage: str, index: int) -> RunError:
+    return RunError(
+        f"Training diverged: by step {index + 1} of '{stage}' the loss or the weights were not finite. "
+        "No model was written. Try a lower learning_rate or --epsilon."
+    )

@@ -1,0 +1,1 @@
+"""What can be known without labels: pseudo-labels, estimated accuracy and the score."""

@@ -1,0 +1,1 @@
+"""Finding and reading run folders, as far as that takes no torch."""
