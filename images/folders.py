@@ -7,13 +7,12 @@ from pathlib import Path
 
 from uda.errors import InputError
 from uda.images.samples import ImageSet, Sample
-from uda.images.walk import PackedNames
 from uda.text import listed, printable
 
 SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([-_ ]?(set|data|\d+))?", re.IGNORECASE)
 
 
-def open_folder(given: str, files: PackedNames, labels: bool) -> ImageSet:
+def open_folder(given: str, files: list[str], labels: bool) -> ImageSet:
     """`files` are the images under the folder `given`, listed once so that every pass sees the same ones."""
     if not files:
         raise InputError(
@@ -32,7 +31,7 @@ def open_folder(given: str, files: PackedNames, labels: bool) -> ImageSet:
     return ImageSet(samples, len(files), [location])
 
 
-def _check_class_folders(given: str, files: PackedNames) -> None:
+def _check_class_folders(given: str, files: list[str]) -> None:
     has_subfolders: dict[str, bool] = {}
     loose = None
     for file in files:

@@ -14,7 +14,7 @@ from uda.errors import InputError, RunError
 from uda.images.folders import open_folder
 from uda.images.manifests import open_csv, open_list
 from uda.images.samples import ImageSet, ReadOptions, Sample, joined
-from uda.images.walk import IMAGE_SUFFIXES, PackedNames, is_image_name, walk
+from uda.images.walk import IMAGE_SUFFIXES, is_image_name, walk
 from uda.text import printable
 
 if TYPE_CHECKING:
@@ -82,14 +82,14 @@ def _open_directory(given: str, labels: bool, options: ReadOptions) -> ImageSet:
         from uda.images.table_files import open_saved
 
         return open_saved(given, labels, options)
-    files = PackedNames(walk(folder, IMAGE_SUFFIXES + _PARQUET))
+    files = list(walk(folder, IMAGE_SUFFIXES + _PARQUET))
     if tables := [folder / file for file in files if not is_image_name(file)]:
         from uda.images.table_files import embeds_images
 
         # A table of predictions among images is a sidecar, and so is a preview picture beside a dataset's shards.
         if len(tables) == len(files) or embeds_images(tables[0]):
             return _open_parquet(given, tables, labels, options)
-        files = PackedNames(filter(is_image_name, files))
+        files = list(filter(is_image_name, files))
     return open_folder(given, files, labels)
 
 

@@ -1,10 +1,7 @@
-"""Listing the files under a folder: in sorted order, each once, in a few bytes a name."""
+"""Listing the files under a folder: in sorted order, each once."""
 
-import heapq
 import os
-import zlib
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
 
 from uda.errors import InputError
@@ -15,31 +12,10 @@ IMAGE_SUFFIXES = (
     *(".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".tif", ".tiff"),
 )
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
-_NAMES_PER_BLOCK = 256
-_NAMES_PER_SORT = 16_384
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-class PackedNames:
-    """A list of names, kept compressed. As strings, the names of a million files would take 100 MB."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._blocks: list[bytes] = []
-        self._count = 0
-        remaining = iter(names)
-        while block := list(islice(remaining, _NAMES_PER_BLOCK)):
-            self._blocks.append(zlib.compress(os.fsencode("\0".join(block)), 1))
-            self._count += len(block)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[str]:
-        for block in self._blocks:
-            yield from os.fsdecode(zlib.decompress(block)).split("\0")
 
 
 def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
@@ -58,7 +34,7 @@ def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
         return False
 
     # An explicit stack, because folders can nest deeper than Python recurses.
-    stack = [("", top, False, _sorted_entries(top, suffixes))]
+    stack = [("", top, False, iter(sorted(_entries(top, suffixes))))]
     while stack:
         prefix, folder, through_link, entries = stack[-1]
         for entry in entries:
@@ -71,7 +47,8 @@ def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
             if (link or through_link) and is_repeat(real, folder):
                 continue
             if is_folder:
-                stack.append((f"{prefix}{name}/", real, bool(link) or through_link, _sorted_entries(real, suffixes)))
+                inside = iter(sorted(_entries(real, suffixes)))
+                stack.append((f"{prefix}{name}/", real, bool(link) or through_link, inside))
                 break
             yield prefix + name
         else:
@@ -84,15 +61,6 @@ def _real(path: str, folder: bool) -> str:
 
 def _is_ignored(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
-
-
-def _sorted_entries(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """A merge sort over packed runs, so that a huge flat folder is never held as strings."""
-    entries = _entries(folder, suffixes)
-    runs = []
-    while len(run := sorted(islice(entries, _NAMES_PER_SORT))) == _NAMES_PER_SORT:
-        runs.append(PackedNames(run))
-    return heapq.merge(*runs, run)
 
 
 def _entries(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:

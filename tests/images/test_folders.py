@@ -1,13 +1,12 @@
 import os
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uda.images import InputError, Resize, UnreadableImage, check_readable, decode, open_images, walk
+from uda.images import InputError, Resize, UnreadableImage, check_readable, decode, open_images
 from uda.text import printable
 
 
@@ -139,18 +138,6 @@ def test_mostly_unreadable_input_is_an_error():
         check_readable(2, skipped, "the target")
     with pytest.raises(InputError, match="no images"):
         check_readable(0, [], "the target")
-
-
-def test_a_large_flat_folder_is_sorted_in_a_few_bytes_a_file(tmp_path, monkeypatch):
-    count = 30_000
-    monkeypatch.setattr(walk, "_NAMES_PER_SORT", 4000)
-    monkeypatch.setattr(walk, "_entries", lambda *_: (f"{i * 7919 % count:06}.png" for i in range(count)))
-    tracemalloc.start()
-    images = open_images(tmp_path, labels=False)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 45 * count  # a list of the names would take 67 bytes each
-    assert [sample.name[-10:] for sample in images] == [f"{i:06}.png" for i in range(count)]
 
 
 WORD = st.text(st.sampled_from(["a", "b", "1", " ", "-", "é", "."]), min_size=1, max_size=3).filter(
