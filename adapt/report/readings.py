@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from uda.adapt.data.features import Features
 from uda.adapt.storage.trained import readout
@@ -19,10 +20,9 @@ from uda.models.network import Tail
 
 MAP_POINTS = 250
 """For each side."""
-BACKBONE_WORK, HEAD_WORK = 120e9, 25e9
-"""In multiply-adds, for all the models together. One image through ResNet-50 at 224 px counts as 5e9."""
+BACKBONE_WORK, HEAD_WORK = 200e9, 40e9
+"""In floating-point operations, for all the models together. One image through ResNet-50 at 224 px takes 8e9."""
 _ACCELERATOR_FACTOR = 20
-_WORK_PER_VALUE = 30  # what it costs to write a layer's output, which is most of the work in a light network
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def read(
     """Each model's reading of the same images. `known` has, for some, the embeddings of the target's first images."""
     with _undisturbed(nn.ModuleList(models.values()), device):
         model, example = next(iter(models.values())), next(filter(None, (target, source)))
-        per_image, embedding = _work(model.stages, lambda: model.embed(example.take(torch.arange(1), device)))
-        per_readout, _ = _work(model.head, lambda: readout(model.head, embedding, epsilon).lsd)
+        per_image, embedding = _work(lambda: model.embed(example.take(torch.arange(1), device)))
+        per_readout, _ = _work(lambda: readout(model.head, embedding, epsilon).lsd)
         scale = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
         passes = len(models) * bool(source) + len(models.keys() - known.keys()) * bool(target)
         embedded = int(scale * BACKBONE_WORK / max(1, passes * per_image))
@@ -84,19 +84,11 @@ def _reading(model: Tail, source: Tensor, target: Tensor, epsilon: float) -> Rea
     return Reading(features(source, source=True), features(target, source=False), probabilities, lsd)
 
 
-def _work(module: nn.Module, run: Callable[[], Tensor]) -> tuple[int, Tensor]:
-    """Roughly the multiply-adds that `run` spends in `module`, and what it returns."""
-    spent = []
-
-    def count(layer: nn.Module, inputs: object, output: object) -> None:
-        fan_in = layer.weight[0].numel() if isinstance(layer, nn.Linear | nn.Conv2d) else 0
-        if isinstance(output, Tensor) and (fan_in or not any(True for _ in layer.children())):
-            spent.append(output.numel() * (fan_in + _WORK_PER_VALUE))
-
-    # A hook for all modules, since scripted ones refuse their own. Their weights are then the only sign of their size.
-    with nn.modules.module.register_module_forward_hook(count):
+def _work(run: Callable[[], Tensor]) -> tuple[int, Tensor]:
+    """The operations in `run`'s matrix products and convolutions, and what it returns."""
+    with FlopCounterMode(display=False) as counter:
         result = run()
-    return max(sum(spent), sum(weight.numel() for weight in module.parameters())), result
+    return max(1, counter.get_total_flops()), result
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from uda.adapt.report import charts
 from uda.adapt.report.markup import Html, joined, tag
 from uda.adapt.report.page import counted, panels, section
 from uda.adapt.report.readings import MAP_POINTS, Reading
-from uda.adapt.report.tsne import tsne
 from uda.infer.label_free.statistics import Floats, Indices
 
 _LOSSES = {"source_loss": ("source loss", "source"), "target_loss": ("target loss", "target")}
@@ -37,7 +36,7 @@ def feature_maps(readings: Mapping[str, Reading], labels: Indices, classes: Sequ
     counts = {"source": len(last.source_features), "target": len(last.target_features)}
     sides = [side for side, count in counts.items() for _ in range(count)]
     if len(sides) < _FEWEST_POINTS:
-        return section("Features (t-SNE)", "Too few images could be put through the network to draw them.")
+        return section("Features (PCA)", "Too few images could be put through the network to draw them.")
 
     def assigned(reading: Reading) -> Indices:
         predicted = reading.probabilities[:MAP_POINTS].argmax(axis=1) if counts["target"] else labels[:0]
@@ -54,17 +53,23 @@ def feature_maps(readings: Mapping[str, Reading], labels: Indices, classes: Sequ
             f"{'source:' if side == 'source' else 'target: predicted'} {classes[index]}"
             for side, index in zip(sides, indices, strict=True)
         ]
-        points = tsne(np.concatenate([reading.source_features, reading.target_features]))
-        drawn.append((caption, charts.scatter(points, colours, tips, f"t-SNE. {caption}")))
+        points = principal_plane(np.concatenate([reading.source_features, reading.target_features]))
+        drawn.append((caption, charts.scatter(points, colours, tips, f"PCA. {caption}")))
     shown = " and ".join(counted(count, f"{side} image") for side, count in counts.items() if count)
     if both:
-        key, hint = [(side, side) for side in counts], "Where the domains are aligned, the colours share clusters."
+        key, hint = [(side, side) for side in counts], "Where the domains are aligned, the colours overlap."
     else:
         key = [(colour, classes[index]) for index, colour in palette.items()]
         key += [("other", "other classes")] * (len(classes) > len(palette))
         hint = f"Colours are {'predicted ' * bool(counts['target'])}classes."
-    explanation = f"The classifier's input for {shown}. {hint} Distances between clusters mean little."
-    return section("Features (t-SNE)", explanation, charts.legend(key), panels(drawn))
+    explanation = f"The classifier's input for {shown}, along the two directions in which it varies most. {hint}"
+    return section("Features (PCA)", explanation, charts.legend(key), panels(drawn))
+
+
+def principal_plane(features: Floats) -> Floats:
+    """From (points, width) features to (points, 2) positions."""
+    centred = np.pad(features - features.mean(axis=0), ((0, 0), (0, 1)))  # a second axis, if the width is 1
+    return centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T
 
 
 def predicted_shares(readings: Mapping[str, Reading], classes: Sequence[str]) -> Html:

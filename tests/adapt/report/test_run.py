@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from sklearn.manifold import trustworthiness
+from sklearn.decomposition import PCA
 from torch import nn
 
 from uda.adapt.data import survey as surveying
 from uda.adapt.report import readings, thumbnails
 from uda.adapt.report.run import write_run_report
-from uda.adapt.report.tsne import affinities, tsne
+from uda.adapt.report.sections import principal_plane
 from uda.images import ImageSet, Sample
 from uda.infer.stream import content_digest
 from uda.progress import SILENT
@@ -110,7 +110,7 @@ def test_a_costly_backbone_sees_few_images(scene, monkeypatch):
     arguments, seen = scene(stages=lambda: [nn.Linear(12, 1000), nn.Linear(1000, 12)]), []
     for model in ("before", "after"):
         arguments[model].stages.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
-    monkeypatch.setattr(readings, "BACKBONE_WORK", 13 * (1000 * (12 + 30) + 12 * (1000 + 30)))
+    monkeypatch.setattr(readings, "BACKBONE_WORK", 13 * 2 * (2 * 12 * 1000))
     assert "3 target images" in drawn(arguments)
     assert seen == [1, 3, 3, 3, 3]  # the first finds the cost
     seen.clear()
@@ -144,15 +144,13 @@ def test_the_survey_keeps_the_smallest_hashes_that_fit_in_any_order(monkeypatch)
         assert [kept[digest].content for digest in sorted(kept)] == fitting
 
 
-def test_tsne_keeps_neighbours_together():
+def test_the_map_shows_the_first_two_principal_components():
     digits = load_digits().data[:300]
-    assert trustworthiness(digits, tsne(digits)) > 0.98  # the principal components that it starts from get 0.87
-    chances = affinities(np.square(digits[:, None] - digits).sum(axis=2), 30).clip(1e-30)
-    assert np.exp(-(chances * np.log(chances)).sum(axis=1)) == pytest.approx(30, rel=0.01)
+    np.testing.assert_allclose(np.abs(principal_plane(digits)), np.abs(PCA(2).fit_transform(digits)), atol=1e-6)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("features", [np.ones((20, 4)), np.eye(2).repeat(10, axis=0), np.arange(12.0)[:, None]])
-def test_tsne_takes_repeated_and_flat_features(features):
-    points = tsne(features)
+def test_the_map_takes_repeated_and_flat_features(features):
+    points = principal_plane(features)
     assert points.shape == (len(features), 2) and np.isfinite(points).all()
