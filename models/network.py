@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -62,10 +63,13 @@ class Tail(nn.Module):
 
     def embed(self, inputs: Tensor) -> Tensor:
         """The backbone's embedding, from the prefix's output."""
-        half = self.training and inputs.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        if inputs.is_cuda:
+            half = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:  # not a user's own modules, which may have met nothing but fp32 on a CPU
+            half = inputs.is_cpu and self.channels_last and torch.cpu._is_avx512_bf16_supported()
         if inputs.ndim == 4 and self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
-        with torch.autocast("cuda", torch.bfloat16, enabled=half):
+        with torch.autocast(inputs.device.type, torch.bfloat16) if half and self.training else nullcontext():
             embeddings: Tensor = (self.run_stages or self.stages)(inputs)
         return embeddings.float()
 

@@ -5,8 +5,6 @@ A layer that batch norm follows has no bias, and ReLU comes after max pooling. N
 
 from torch import Tensor, nn
 
-from uda.models.fourier import FourierConv2d
-
 
 class Centre(nn.Module):
     """From pixel values between 0 and 1 to values between -1 and 1, in colour or in grey."""
@@ -40,7 +38,7 @@ def digits_extractor(image_size: int) -> nn.Module:
     """G for MNIST and USPS: 768 features at 28 pixels."""
     return nn.Sequential(
         nn.Sequential(Centre(grey=True), _block(nn.Conv2d(1, 32, 5, bias=False), nn.MaxPool2d(2))),
-        nn.Sequential(_block(FourierConv2d(32, 48, 5, side=(image_size - 4) // 2), nn.MaxPool2d(2))),
+        nn.Sequential(_block(nn.Conv2d(32, 48, 5, bias=False), nn.MaxPool2d(2))),
         nn.Flatten(),
     )
 

@@ -21,10 +21,10 @@ from uda.adapt.methods.reversal import reverse_gradient
 
 class Sharded:
     def __init__(self, stages: nn.Module, processes: ProcessGroup) -> None:
-        self._stages, self._team = stages, processes
+        self._stages, self._processes = stages, processes
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        rank, size = self._team.rank, self._team.size
+        rank, size = self._processes.rank, self._processes.size
         start, end = len(inputs) * rank // size, len(inputs) * (rank + 1) // size
         if len(inputs) < size:  # the remainder of a pass over a domain; a training batch is never so small
             embeddings: Tensor = self._stages(inputs)
@@ -46,7 +46,7 @@ class Sharded:
 
 
 class _SharedBatchNorm(TorchFunctionMode):
-    """Batch norm over every process's images. Unlike `nn.SyncBatchNorm` it swaps no layer, and works on a CPU too."""
+    """torch's batch norm over every GPU's images, with no layer swapped: the saved network shares these very layers."""
 
     def __torch_function__(
         self,
@@ -71,34 +71,5 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    if values.is_cuda:
-        group = distributed.group.WORLD, distributed.get_world_size()
-        fused: Tensor = SyncBatchNorm.apply(values, weight, bias, running_mean, running_var, eps, momentum, *group)
-        return fused
-    channels = values.shape[1]
-    variance, mean = (part.double() for part in torch.var_mean(values, [0, *range(2, values.ndim)], correction=0))
-    moments = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * (values.numel() // channels)
-    count, total, squares = _Sum.apply(moments)
-    mean = total / count
-    variance = squares / count - mean.square()
-    if running_mean is not None and running_var is not None:
-        running_mean.lerp_(mean.detach().to(values), momentum)
-        running_var.lerp_((variance * count / (count - 1)).detach().to(values), momentum)
-    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    offset = (0 if bias is None else bias) - mean * scale
-    shape = (channels, *[1] * (values.ndim - 2))
-    return torch.addcmul(offset.to(values).view(shape), values, scale.to(values).view(shape))
-
-
-class _Sum(torch.autograd.Function):
-    """Over the processes, forwards and backwards."""
-
-    @staticmethod
-    def forward(context: object, values: Tensor) -> Tensor:
-        total = values.contiguous().clone()
-        distributed.all_reduce(total)
-        return total
-
-    @staticmethod
-    def backward(context: object, *gradients: Tensor) -> Tensor:
-        return _Sum.forward(context, gradients[0])
+    group = distributed.group.WORLD, distributed.get_world_size()
+    return SyncBatchNorm.apply(values, weight, bias, running_mean, running_var, eps, momentum, *group)

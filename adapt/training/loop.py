@@ -21,7 +21,6 @@ from uda.adapt.training.checkpoints import Checkpoint, History
 from uda.adapt.training.data_parallel import Sharded
 from uda.errors import InputError, RunError
 from uda.models.network import Tail
-from uda.models.winograd import with_winograd
 from uda.progress import SILENT, Reporter
 
 CHECKPOINT_SECONDS = 20.0
@@ -41,19 +40,18 @@ class Trainer:
     history: dict[str, History] = field(default_factory=dict)
 
     def spread(self, model: Tail, recipe: Recipe) -> None:
-        """From now on, run the model's stages over all the processes's processes, in the fastest way the device has."""
+        """From now on, run the model's stages split over the processes, or compiled if the recipe asks for that."""
         if not len(model.stages):
             return
         if recipe.batch_size < self.processes.size:
             raise InputError(f"A batch of {recipe.batch_size} cannot be split over {self.processes.size} processes.")
-        run: Callable[[Tensor], Tensor] = (
-            Sharded(model.stages, self.processes) if self.processes.size > 1 else model.stages.forward
-        )
-        if recipe.compile and self.processes.size == 1:  # only training repeats one shape often enough to pay for it
+        if self.processes.size > 1:
+            # torch shares batch norm's statistics between GPUs only. Without that, each process takes the whole batch.
+            if self.device.type == "cuda" or set(model.batch_norms()).isdisjoint(model.stages.modules()):
+                model.run_stages = Sharded(model.stages, self.processes)
+        elif recipe.compile:  # only training repeats one shape often enough to pay for it
             compiled = torch.compile(model.stages, dynamic=False)
             model.run_stages = lambda inputs: (compiled if model.training else model.stages)(inputs)
-        else:
-            model.run_stages = with_winograd(run, model.stages) if self.device.type == "cpu" else run
 
     def fit(
         self,

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from uda.adapt import adapt, train
@@ -17,16 +18,18 @@ from uda.adapt.data.features import Features
 from uda.adapt.hardware.process_group import SINGLE_PROCESS, join_process_group
 from uda.adapt.methods import find_methods
 from uda.adapt.training.loop import Trainer
-from uda.images import Resize
-from uda.models.network import Architecture, Network
+from uda.models.heads import HEADS
+from uda.models.network import Tail
 
 METHODS = ("srda-g", "srda-f-image", "daln", "mcd")
 
 
 def gradients(method, processes, device):
-    """Of each phase of one step, for a network with batch norm and a batch that does not split evenly."""
+    """Of each phase of one step, for a batch that does not split evenly. On CPUs, batch norm rules out splitting."""
     torch.manual_seed(0)
-    model = Network(Architecture("digits-cnn", "digits", Resize(28), "all"), 3).tail()
+    norm = nn.BatchNorm2d(8) if device.type == "cuda" or method == "mcd" else nn.GroupNorm(2, 8)
+    stages = [nn.Conv2d(3, 8, 5, stride=4), norm, nn.ReLU(), nn.Flatten()]
+    model = Tail(stages, HEADS["digits"](8 * 6 * 6, 3), channels_last=False)
     pixels = torch.randint(256, (40, 28, 28, 3), dtype=torch.uint8)
     source = Features(pixels, torch.arange(20), torch.arange(20) % 3, classes=list("abc"))
     target = Features(pixels // 2, torch.arange(20, 40), torch.empty(0))
@@ -40,8 +43,9 @@ def gradients(method, processes, device):
     with register_optimizer_step_post_hook(record):
         trainer = Trainer(device, processes=processes)
         trainer.spread(model, recipe)
+        assert bool(model.run_stages) == (processes.size > 1 and (device.type == "cuda" or method != "mcd"))
         trainer.fit("Training", model, recipe, source, target, find_methods(method))
-    return [*found, torch.cat([buffer.flatten() for buffer in model.stages.buffers()]).cpu()]
+    return [*found, torch.cat([state.flatten() for state in norm.state_dict().values()]).cpu()]
 
 
 def torchrun(*arguments):
