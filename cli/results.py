@@ -5,14 +5,7 @@ from uda.adapt.hardware.launcher import is_main_process
 from uda.cli.terminal import Terminal, percent, print_json
 from uda.infer.runs.folder import REPORT
 
-_VERDICTS = {
-    "improved": ("Improved: the adapted model is very likely more accurate on the target.", "bold green"),
-    "unchanged": ("Unchanged: expect about the accuracy of the source-only model.", "bold"),
-    "unclear": (
-        "Unclear: the images alone cannot show a gain. To settle it, label what `uda sample` picks.",
-        "bold yellow",
-    ),
-}
+_STYLES = {"improved": "bold green", "unchanged": "bold", "unclear": "bold yellow"}
 
 
 def show_result(result: Result, terminal: Terminal, json: bool) -> None:
@@ -26,14 +19,7 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
     if figures := [(name, f"{lsd:.3f}", percent(estimate)) for name, lsd, estimate in rows if estimate]:
         terminal.table(["Model", "LSD", "Estimated accuracy"], figures)
     if result.verdict:
-        terminal.note(*_VERDICTS[result.verdict])
-    if result.shipped == "source-only" != result.method:
-        harmful = (
-            "Adapting looked harmful"
-            if result.verdict == "unchanged"
-            else "The target does not seem to show the source's classes"
-        )
-        terminal.note(f"{harmful}, so the source-only model was kept.")
+        terminal.note(f"{result.verdict.capitalize()}. {result.reason or ''}", _STYLES[result.verdict])
     if result.collapsed:
         terminal.note(
             "The model has collapsed: it puts the target into very few classes. Do not use it, unless that is right.",

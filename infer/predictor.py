@@ -17,7 +17,7 @@ from uda.infer.metadata import Metadata
 from uda.infer.output.writers import Prediction, open_writer
 from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
 from uda.infer.runs.exports import served_file
-from uda.infer.runs.folder import Location, is_model_file, open_run
+from uda.infer.runs.folder import Location, find_run, is_model_file
 from uda.infer.session import Session
 from uda.infer.stream import Item, Record, load, stream
 from uda.progress import SILENT, Reporter
@@ -46,7 +46,7 @@ class Predictor:
             raise InputError(f"Each image needs at least one thread, not {threads}.")
         self.path, self._workers = Path(model), max(1, cpu_count() // threads)
         if not is_model_file(model):
-            self.path = served_file(open_run(model).folder)
+            self.path = served_file(find_run(model))
             if not self.path.is_file():
                 raise InputError(f"The run {model} has not been exported. Run `uda export --model {model}` first.")
         if self.path.stat().st_size >= 2**31:

@@ -3,34 +3,19 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from uda.errors import InputError
-from uda.images import Resize
+from uda.models.architecture import Architecture, Depth
 from uda.models.backbones import create_backbone
 from uda.models.classifiers import OWN_HEAD, library_classifier, module_classifier
 from uda.models.heads import HEADS, Head
 from uda.models.window import Window
-
-Depth = Literal["head", "all"] | int
-"""How much of the backbone trains: none of it, all of it, or that many of its last blocks."""
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that is needed, beside the number of classes, to rebuild a network for its saved weights."""
-
-    backbone: str
-    head: str
-    resize: Resize
-    tune: Depth
-    crop_fraction: float = 1.0
-    """The backbone sees a window of this share of the resized image's side."""
 
 
 def to_unit_range(images: Tensor) -> Tensor:

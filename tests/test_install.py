@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("cli", "adapt", "models", "infer", "images")
+PACKAGES = ("core", "cli", "adapt", "models", "infer", "images")
 
 
 def run(*command, **options):
@@ -23,7 +23,8 @@ def test_the_wheel_is_whole_and_serves_without_torch(uda, finished, patterns):
     run(sys.executable, "-m", "build", "--wheel", "project", check=True)
     [wheel] = Path("project/dist").iterdir()
     sources = {f"uda/{file.relative_to(ROOT)}" for name in PACKAGES for file in (ROOT / name).rglob("*.py")}
-    assert set(zipfile.ZipFile(wheel).namelist()) >= sources | {f"uda/{name}/py.typed" for name in PACKAGES}
+    sources = {name.replace("uda/core/", "uda/") for name in sources}
+    assert set(zipfile.ZipFile(wheel).namelist()) >= sources | {"uda/py.typed", "uda/adapt/report/style.css"}
 
     venv.create("serving", with_pip=True)
     run("serving/bin/pip", "install", "--no-deps", wheel, check=True)

@@ -1,6 +1,7 @@
 """Imports point one way, and serving needs no torch."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -8,29 +9,50 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {
-    "cli": {"adapt", "infer", "images"},
-    "adapt": {"models", "infer", "images"},
-    "models": {"images"},
-    "infer": {"images"},
-    "images": set(),
-}
+LAYERS = [
+    *("core", "images", "models", "infer"),
+    *("adapt/config", "adapt/hardware", "adapt/onnx_export", "adapt/data", "adapt/methods", "adapt/training"),
+    *("adapt/storage", "adapt/report", "adapt/pipeline", "adapt/api"),
+    "cli",
+]
+"""Each may import only from those before it."""
 HEAVY = ("torch", "torchvision", "timm", "datasets")
 
 
-def packages_imported_by(file):
-    package = file.relative_to(ROOT).parts[:-1]
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.level > len(package):
-            yield node.module.split(".")[0]
-        elif isinstance(node, ast.ImportFrom) and not node.level and node.module.startswith("uda."):
-            yield node.module.split(".")[1]
+def imports():
+    """From each source file to those that it imports, at its top, within a function or for typing alone."""
+    files = {file.relative_to(ROOT) for layer in LAYERS for file in (ROOT / layer).rglob("*.py")}
+    modules = {
+        ".".join(("uda", *f.with_suffix("").parts)).replace(".core", "").removesuffix(".__init__"): f for f in files
+    }
+    return {
+        file: {
+            modules.get(f"{node.module}.{alias.name}") or modules[node.module]
+            for node in ast.walk(ast.parse((ROOT / file).read_text(encoding="utf-8")))
+            if isinstance(node, ast.ImportFrom) and node.module in modules
+            for alias in node.names
+        }
+        for file in files
+    }
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_one_way(package):
-    imported = {name for file in (ROOT / package).rglob("*.py") for name in packages_imported_by(file)}
-    assert imported - {package} == MAY_IMPORT[package]
+def test_imports_point_one_way():
+    def layer(file):
+        return next(place for place, folder in enumerate(LAYERS) if file.is_relative_to(folder))
+
+    graph = imports()
+    assert Path("adapt/pipeline/plan.py") in graph[Path("adapt/pipeline/run.py")]
+    assert [(file, other) for file in graph for other in graph[file] if layer(other) > layer(file)] == []
+    assert [
+        other for file in graph for other in graph[file] if (file.parts[0], other.parts[0]) == ("infer", "models")
+    ] == []
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a circle
+
+
+def test_no_subpackage_takes_the_name_of_a_verb():
+    import uda.adapt
+
+    assert {path.stem for path in (ROOT / "adapt").iterdir()}.isdisjoint(uda.adapt.__all__)
 
 
 def modules_loaded_by(*arguments):

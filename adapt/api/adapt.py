@@ -4,20 +4,21 @@ import os
 import shutil
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from uda.adapt.api.defaults import Inputs
 from uda.adapt.config.own_model import Model, OwnModel, OwnWeights
-from uda.adapt.config.settings import read_config
+from uda.adapt.config.settings import SOURCE_ONLY, read_config
 from uda.adapt.hardware.launcher import is_main_process
 from uda.adapt.pipeline.job import FLAGS, Job
+from uda.adapt.storage.record import Inputs as StoredInputs
+from uda.adapt.storage.record import Run, Summary, open_run
 from uda.adapt.storage.workspace import aside, claim, folder_to_resume, unfinished_job
 from uda.errors import InputError
 from uda.images import ReadOptions, open_images
-from uda.infer.label_free.estimate import Estimate, Verdict
-from uda.infer.runs.folder import RECORD, UNFINISHED, Location, Run, is_latest, is_model_file, open_run
+from uda.infer.runs.folder import RECORD, UNFINISHED, Location, is_latest, is_model_file
 from uda.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
@@ -48,33 +49,15 @@ class Options(TypedDict, total=False):
 _OF_THE_NETWORK = ("backbone", "image_size", "crop_fraction", "head")
 
 
-@dataclass(frozen=True)
-class Result:
-    """A finished run. The figures are for the target, so a run with no target has none."""
+@dataclass(frozen=True, kw_only=True)
+class Result(Summary):
+    """A finished run."""
 
     run: Path
-    method: str
-    shipped: str
-    """What the guard kept: the method's name, or `source-only`."""
-    choice: str
-    """Which network was trained, and why."""
-    verdict: Verdict | None
-    lsd: float | None
-    estimated_accuracy: Estimate | None
-    collapsed: bool | None
-    source_only_lsd: float | None
-    source_only_estimated_accuracy: Estimate | None
-    skipped: int
-    """How many images could not be read. `skipped.json` in the run lists them."""
-    seconds: float
 
     @classmethod
     def of(cls, run: Run) -> "Result":
-        values = {field.name: run.record["result"].get(field.name) for field in fields(cls)}
-        values["run"] = run.folder
-        for name in ("estimated_accuracy", "source_only_estimated_accuracy"):
-            values[name] = values[name] and Estimate(**values[name])
-        return cls(**values)
+        return cls(run=run.folder, **vars(run.record.result))
 
 
 def adapt(
@@ -119,7 +102,7 @@ def _run(
     resume, reporter = options.get("resume", False), options.get("reporter", SILENT) if is_main_process() else SILENT
     interrupted = unfinished_job(out) if resume else None
     if interrupted and isinstance(model, str | os.PathLike) and is_latest(model):
-        model = interrupted[1]["model"]  # the latest run is by now the interrupted one itself
+        model = str(interrupted[1].model)  # the latest run is by now the interrupted one itself
     if source is not None or target is not None:
         job = _new_job(source, target, method, model, options)
     elif interrupted:
@@ -132,7 +115,7 @@ def _run(
         )
     if interrupted:
         out, stored = interrupted
-        if changed := [name for name, value in job.describe().items() if stored.get(name) != value]:
+        if changed := [name for name, value in vars(job.describe()).items() if vars(stored)[name] != value]:
             raise InputError(
                 f"The run {out} was started with another {' and '.join(changed)}. "
                 "Resume it with its own arguments or with none, or leave out --resume."
@@ -167,7 +150,7 @@ def _new_job(
     if method is not None:
         settings["method"] = method if isinstance(method, str) else getattr(method, "__name__", "own")
     if target is None:
-        settings["method"] = "source-only"
+        settings["method"] = SOURCE_ONLY
     reading, weights = options.get("options") or ReadOptions(), options.get("backbone_weights")
     fixed = [name for name in _OF_THE_NETWORK if name in settings] + ["backbone_weights"] * bool(weights)
     if model is not None and fixed:
@@ -182,9 +165,18 @@ def _new_job(
         Path(weights) if weights else None,
         None if isinstance(method, str) else method,
         model if model is None or isinstance(model, OwnModel) else _run_folder(model),
+        _in_memory(source=source, target=target, method=method, model=model),
     )
     _ = job.recipe  # refuses bad settings
     return job
+
+
+def _in_memory(**arguments: object) -> tuple[str, ...]:
+    def named(value: object) -> bool:
+        several = isinstance(value, list | tuple) and all(map(named, value))
+        return several or isinstance(value, str | os.PathLike | OwnWeights | None)
+
+    return tuple(name for name, value in arguments.items() if not named(value))
 
 
 def _run_folder(model: Location) -> Path:
@@ -196,20 +188,20 @@ def _run_folder(model: Location) -> Path:
     return open_run(model).folder
 
 
-def _stored_job(
-    stored: Mapping[str, Any], method: "str | MethodFactory | None", model: Model | None, given: Options
-) -> Job:
+def _stored_job(stored: StoredInputs, method: "str | MethodFactory | None", model: Model | None, given: Options) -> Job:
     """The interrupted job, with whatever was given again laid over it, so that a difference is noticed."""
+    if lost := [name for name in stored.in_memory if name not in _in_memory(method=method, model=model)]:
+        raise InputError(
+            f"The interrupted run's {lost[0]} was a Python object, which only you can pass again. "
+            "Repeat the whole call, with resume=True."
+        )
     options = given.copy()
-    options["recipe"] = given.get("recipe") or stored["recipe"]
-    options["config"] = stored["settings"] | _configured(given)
-    options["backbone_weights"] = given.get("backbone_weights") or stored["backbone_weights"]
-    options["options"] = ReadOptions(**stored["options"])
-    described = model or stored.get("model")
-    if isinstance(described, dict) and "weights" not in described:
-        raise InputError("The interrupted run was adapting torch modules. To resume it, pass them again as `model`.")
-    model = OwnWeights(**described) if isinstance(described, dict) else described
-    return _new_job(stored["source"] or None, stored["target"] or None, method, model, options)
+    options["recipe"] = given.get("recipe") or stored.recipe
+    options["config"] = stored.settings | _configured(given)
+    options["backbone_weights"] = given.get("backbone_weights") or stored.backbone_weights
+    options["options"] = stored.options
+    model = model or (OwnWeights(**stored.model) if isinstance(stored.model, dict) else stored.model)
+    return _new_job(stored.source or None, stored.target or None, method, model, options)
 
 
 def _configured(options: Options) -> dict[str, Any]:
@@ -218,9 +210,12 @@ def _configured(options: Options) -> dict[str, Any]:
 
 
 def _finished(out: Path | None, job: Job) -> Run | None:
-    """The run that was to be resumed, if it turns out to have got to its end."""
-    folder = folder_to_resume(out)
-    if folder and (folder / RECORD).is_file() and (run := open_run(folder)).record["inputs"] == job.describe():
+    """The run that was to be resumed, if it turns out to have got to its end.
+
+    Nothing says that objects in memory are the ones that it was given, so a job with any is done again.
+    """
+    folder = None if job.in_memory else folder_to_resume(out)
+    if folder and (folder / RECORD).is_file() and (run := open_run(folder)).record.inputs == job.describe():
         shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
         return run
     return None

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from uda.adapt.storage.record import open_run
+from uda.errors import InputError
 from uda.images import ImageSet, Input, ReadOptions, open_images
 from uda.infer.predictor import Predictor
 from uda.infer.runs.exports import served_file
-from uda.infer.runs.folder import Location, default_target, is_latest, is_model_file, open_run
+from uda.infer.runs.folder import LATEST, Location, is_latest, is_model_file, nearby
 from uda.progress import Reporter
 
 Inputs: TypeAlias = Input | Sequence[Input]
@@ -25,7 +27,7 @@ def find_model(model: Location | None, reporter: Reporter) -> Path:
 
 def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions | None, reporter: Reporter) -> ImageSet:
     if inputs is None:
-        inputs, stored = default_target(models)
+        inputs, stored = _default_target(models)
         options = stored if options in (None, ReadOptions()) else options
         reporter.note(f"Images: {', '.join(inputs)} (the run's target)")
     return open_images(inputs, labels=False, options=options or ReadOptions())
@@ -40,3 +42,15 @@ def open_predictor(path: Path, device: str, reporter: Reporter, *, threads: int 
     predictor = Predictor(path, device=device, threads=threads)
     reporter.note(f"Running on {predictor.provider}: {predictor.path} ({predictor.metadata.precision})")
     return predictor
+
+
+def _default_target(models: Sequence[Location]) -> tuple[list[str], ReadOptions]:
+    """The target of the first run folder among `models`, or else of the latest run."""
+    folders = [model for model in models if Path(model).is_dir()]
+    if not folders and not LATEST.is_file():
+        raise InputError("No images were given, and there is no latest run whose target could be used. Name some.")
+    runs = [open_run(folder) for folder in folders] or [open_run()]
+    for run in runs:
+        if target := run.record.inputs.target:
+            return [nearby(location) for location in target], run.record.inputs.options
+    raise InputError(f"No images were given, and the run {runs[0].folder} has no target to use. Name some.")

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from uda.adapt.api.defaults import Inputs, find_model, open_predictor
 from uda.adapt.config.own_model import Model, OwnModel
+from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.report.evaluation import write_evaluation_report
+from uda.adapt.storage.record import Run, open_run
 from uda.errors import InputError
 from uda.images import ImageSet, ReadOptions, open_images
 from uda.infer.metrics.evaluation import Evaluation, evaluate_pairs
 from uda.infer.outputs import Classified
 from uda.infer.predictor import Predictor
-from uda.infer.runs.folder import RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, Location, Run, open_run
+from uda.infer.runs.folder import RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, Location
 from uda.progress import SILENT, Reporter
 
 Pairs = Iterable[tuple[Classified, int | None]]
@@ -45,7 +47,7 @@ def evaluate(
     pairs: Pairs = ((record, None) for record in records)
     excuse = None
     run = open_run(found) if isinstance(found, Path) and found.is_dir() else None
-    if run and run.record.get("result", {}).get("verdict"):  # a run with no target has none
+    if run and run.record.result.verdict:  # a run with no target has none
         paired = _paired(run, records, images, device)
         pairs, excuse = (pairs, paired) if isinstance(paired, str) else (paired, None)
     result = evaluate_pairs(str(found), reporter.track(pairs, "Evaluating", images.count), metadata.classes)
@@ -57,7 +59,7 @@ def evaluate(
 
 def _paired(run: Run, records: Iterable[Classified], images: ImageSet, device: str) -> Pairs | str:
     """Each record with the source-only model's class, or else a sentence that says why that cannot be had."""
-    if run.record["result"].get("shipped") == "source-only":
+    if run.record.result.shipped == SOURCE_ONLY:
         return "The run kept the source-only model, so there is nothing to compare it with."
     if (run.folder / SOURCE_ONLY_EXPORTED).is_file():
         others = Predictor(run.folder / SOURCE_ONLY_EXPORTED, device=device).records(images)

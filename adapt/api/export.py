@@ -8,32 +8,25 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from uda.adapt.api.defaults import Inputs
 from uda.adapt.config.own_model import Model, OwnModel
 from uda.adapt.data.frozen_pass import probe_images
-from uda.adapt.onnx_export.conversion import to_onnx
 from uda.adapt.onnx_export.reduced_precision import FEWEST_IMAGES, MOST_IMAGES, Fidelity, narrow
-from uda.adapt.storage.trained import Trained, readout
-from uda.atomic import atomic_path
+from uda.adapt.storage.onnx_file import converted, described, write_file
+from uda.adapt.storage.record import Run, open_run
+from uda.adapt.storage.trained import Trained
 from uda.errors import InputError, RunError
-from uda.images import ImageSet, ReadOptions, Resize, cpu_count, open_images, ordered_map
-from uda.infer.metadata import Metadata
-from uda.infer.outputs import EXPORTED_OUTPUTS
+from uda.images import ImageSet, ReadOptions, Resize, open_images, ordered_map
 from uda.infer.predictor import Predictor
 from uda.infer.runs.exports import FILES, serve
-from uda.infer.runs.folder import EXPORTED, Location, Run, is_latest, is_model_file, open_run
-from uda.infer.session import Session
+from uda.infer.runs.folder import EXPORTED, Location, is_latest, is_model_file
 from uda.infer.stream import Record, load
-from uda.models.network import Prefix
 from uda.progress import SILENT, Reporter
 
 _CHECKED_IMAGES = 16
 _LONGEST_STRIDE = 100  # so that a huge table is not read to its end for a few images
-TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -47,19 +40,6 @@ class Exported:
     precision: str = "fp32"
     fidelity: Fidelity | None = None
     """How an int8 or fp16 file compares with the fp32 graph."""
-
-
-class Served(nn.Module):
-    """The whole network as it is exported: decoded images in; probabilities, LSD and embedding out."""
-
-    def __init__(self, trained: Trained) -> None:
-        super().__init__()
-        self.backbone, self.head = Prefix(*trained.network.backbone.stages), trained.network.head
-        self.epsilon = trained.epsilon
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        outputs = readout(self.head, self.backbone(images), self.epsilon).named()
-        return [outputs[name] for name in EXPORTED_OUTPUTS]
 
 
 def export(
@@ -100,7 +80,7 @@ def export(
 
     if trained:
         checked = real[:: max(1, len(real) // _CHECKED_IMAGES)][:_CHECKED_IMAGES]
-        content, difference = _converted(trained, checked, reporter)
+        content, difference = converted(trained, checked, reporter)
     else:
         assert run
         checked, content, difference = [], (run.folder / EXPORTED).read_bytes(), None
@@ -110,19 +90,13 @@ def export(
             reporter.note(f"With only {len(real)} real images, test patterns make up the number. See --target.")
             real += list(probe_images(metadata.resize.size, missing))
         content, fidelity = narrow(content, precision, real, reporter)
-        content = _described(onnx.load_from_string(content), replace(metadata, precision=precision))
+        content = described(onnx.load_from_string(content), replace(metadata, precision=precision))
     in_run = run is not None and path.resolve() == (run.folder / FILES[precision]).resolve()
     if trained or fidelity or not in_run:  # a run that was made from modules has no other copy of its fp32 file
-        _write(content, path)
+        write_file(content, path)
     if run and in_run:
         serve(run.folder, precision)
     return Exported(path, len(content), len(checked), difference, precision, fidelity)
-
-
-def write_onnx(trained: Trained, path: Path, reporter: Reporter) -> None:
-    """Write the fp32 graph, if it agrees with torch on test patterns."""
-    content, _ = _converted(trained, [], reporter)
-    _write(content, path)
 
 
 def _open(model: Location | None, reporter: Reporter) -> Run:
@@ -151,8 +125,10 @@ def _run_images(run: Run, precision: str) -> ImageSet | None:
     for role in ("target",) if precision == "int8" else ("target", "source"):
         with suppress(InputError, RunError):  # the run may have been moved away from its images
             # Only int8 needs them badly enough to use the network.
-            places = [place for place in run.inputs(role) if precision == "int8" or Path(place).exists()]
-            return open_images(places, labels=False, options=run.read_options)
+            places = [
+                place for place in getattr(run.record.inputs, role) if precision == "int8" or Path(place).exists()
+            ]
+            return open_images(places, labels=False, options=run.record.inputs.options)
     return None
 
 
@@ -163,41 +139,3 @@ def _spread(images: ImageSet, resize: Resize, most: int) -> list[NDArray[np.uint
     samples = (sample for place, sample in enumerate(islice(images, span)) if place in wanted)
     records: Iterator[Record[None]] = ordered_map(lambda sample: load(sample, resize), samples)
     return list({record.digest: record.pixels for record in records if record.pixels is not None}.values())
-
-
-def _converted(trained: Trained, real: list[NDArray[np.uint8]], reporter: Reporter) -> tuple[bytes, float]:
-    with reporter.task("Converting to ONNX"):
-        served, size = Served(trained).eval(), trained.metadata.resize.size
-        content = _described(to_onnx(served, size, EXPORTED_OUTPUTS, portable=True), trained.metadata)
-    with reporter.task("Checking it against torch"):
-        difference = _largest_difference(content, served, np.stack(real) if real else probe_images(size, 4))
-    if not difference <= TOLERANCE:
-        raise RunError(
-            f"The exported model differs from torch by {difference:.2g}, over the limit of {TOLERANCE}, "
-            "so nothing was written. This backbone may not convert faithfully: try another."
-        )
-    return content, difference
-
-
-def _described(graph: onnx.ModelProto, metadata: Metadata) -> bytes:
-    onnx.helper.set_model_props(graph, metadata.entries())
-    return bytes(graph.SerializeToString())
-
-
-def _write(content: bytes, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
-
-
-@torch.no_grad()
-def _largest_difference(content: bytes, served: Served, images: NDArray[np.uint8]) -> float:
-    """Over the first image alone and the rest in batches, since the graph must take any number."""
-    session = Session(content, "cpu", threads=cpu_count())
-    differences = [
-        np.abs(ours - theirs.numpy()).max()
-        for batch in np.split(images, range(1, len(images), 5))
-        for (name, ours), theirs in zip(session(batch).items(), served(torch.from_numpy(batch)), strict=True)
-        if name != "embedding"  # its scale is the backbone's own
-    ]
-    return float(np.max(differences))

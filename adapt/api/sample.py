@@ -13,10 +13,11 @@ import numpy as np
 from PIL import Image
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
+from uda.adapt.storage.record import open_run
 from uda.errors import InputError, UnreadableImage
 from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode
 from uda.infer.predictor import Predictor
-from uda.infer.runs.folder import Location, open_run
+from uda.infer.runs.folder import Location
 from uda.progress import SILENT, Reporter
 from uda.text import printable
 
@@ -115,7 +116,7 @@ def _draw(
 
 
 def _classes(model: Path) -> list[str]:
-    return Predictor(model, device="cpu").classes if model.is_file() else open_run(model).record.get("classes", [])
+    return Predictor(model, device="cpu").classes if model.is_file() else open_run(model).record.classes
 
 
 def _own_file(chosen: Sample) -> str | None:

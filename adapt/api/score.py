@@ -5,10 +5,10 @@ from pathlib import Path
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.config.own_model import Model, OwnModel
+from uda.adapt.storage.record import open_run
 from uda.images import ImageSet, ReadOptions
 from uda.infer.label_free.scores import Score, ranked, score_records
 from uda.infer.predictor import Predictor
-from uda.infer.runs.folder import open_run
 from uda.progress import SILENT, Reporter
 
 

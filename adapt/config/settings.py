@@ -12,6 +12,9 @@ from typing import Any, Literal
 
 from uda.errors import InputError
 
+SOURCE_ONLY = "source-only"
+"""The method that adapts nothing, and the name of the model from before adapting."""
+
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
     "trapezoid": lambda progress: min(0.02 + progress / 0.05, 1.0, (1 - progress) / 0.5),

@@ -15,6 +15,7 @@ from uda.adapt.hardware.process_group import ProcessGroup
 from uda.errors import InputError
 from uda.images import match_classes
 from uda.infer.label_free.estimate import Judge
+from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.progress import Reporter
 
@@ -57,6 +58,29 @@ class Domain:
         return len(self.survey) + len(self.survey.skipped) - len(self.features.skipped)
 
 
+def read_domains(
+    found: Survey | None,
+    seen: Survey | None,
+    recipe: Recipe,
+    classes: list[str],
+    frozen: FrozenPass,
+    processes: ProcessGroup,
+    reporter: Reporter,
+) -> tuple[Domain | None, Domain | None]:
+    """Put as much of the source `found` and the target `seen` through the frozen pass as the run can use."""
+    most = MOST_IMAGES if recipe.guard else None  # the guard works on a sample of a large target
+    target = Domain.read(seen, "target", most, frozen, processes, reporter) if seen else None
+
+    def read(most: int | None) -> Domain:
+        assert found
+        return Domain.read(found, "source", most, frozen, processes, reporter).with_classes(classes)
+
+    source = enough_of_the_source(read, recipe, len(classes), target, processes) if found else None
+    for line in _summary(source, target):
+        reporter.note(line)
+    return source, target
+
+
 def enough_of_the_source(
     read: Callable[[int | None], Domain], recipe: Recipe, classes: int, target: Domain | None, processes: ProcessGroup
 ) -> Domain:
@@ -76,7 +100,7 @@ def _settles(source: Features, target: Features) -> bool:
     return judge.reference.evenness == 1 and judge.estimate(judge.labels.argmax(axis=1)).low >= 0.9
 
 
-def summary(source: Domain | None, target: Domain | None) -> Iterator[str]:
+def _summary(source: Domain | None, target: Domain | None) -> Iterator[str]:
     """What was found, a line for each side."""
     if source:
         classes, unlabelled = source.features.classes, source.survey.images.unlabelled

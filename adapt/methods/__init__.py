@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.methods.base import Method, Output, Phase, Setup, Step
 from uda.adapt.methods.cdan import Cdan
 from uda.adapt.methods.daln import Daln, frobenius_wasserstein
@@ -17,7 +18,6 @@ __all__ = ["METHODS", "Method", "MethodFactory", "Output", "Phase", "Setup", "St
 
 MethodFactory = Callable[[Setup], Method]
 
-SOURCE_ONLY = "source-only"
 AUTO = "srda-g+daln"  # they err differently, and together are steadier than either
 AUTO_WITHOUT_SOURCE, AUTO_WITHOUT_EXTRACTOR = "srda-g", "mcc"
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from uda.adapt.methods.base import Method, Setup, Step
 
 
-class PseudoLabels(Method):
+class SelfTraining(Method):
     """Learn the (images, classes) probabilities that `label` gives the target in each of `rounds` rounds."""
 
     probabilities: Tensor

@@ -17,8 +17,9 @@ from uda.errors import InputError
 from uda.images import Resize, class_names, match_classes
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metadata import Metadata
+from uda.models.architecture import Architecture, Depth
 from uda.models.heads import BottleneckHead
-from uda.models.network import Architecture, Depth, Network
+from uda.models.network import Network
 from uda.models.small import SMALL_NETWORKS
 from uda.progress import Reporter
 from uda.text import listed

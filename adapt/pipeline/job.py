@@ -1,13 +1,14 @@
 """What the user asked for, checked before any work starts."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uda.adapt.config.own_model import OwnModel
 from uda.adapt.config.recipes import find_recipe
 from uda.adapt.config.settings import Recipe
+from uda.adapt.storage.record import Inputs
 from uda.images import ImageSet, ReadOptions
 
 if TYPE_CHECKING:
@@ -29,20 +30,22 @@ class Job:
     own_method: "MethodFactory | None" = None
     model: Path | OwnModel | None = None
     """A run or a classifier to start from. Without one there is always a source."""
+    in_memory: tuple[str, ...] = ()
+    """The arguments that were Python objects, such as a dataset, which no path names."""
 
     @property
     def recipe(self) -> Recipe:
         return find_recipe(self.recipe_name).updated(self.settings)
 
-    def describe(self) -> dict[str, Any]:
-        """As JSON, and enough to start the same job again."""
+    def describe(self) -> Inputs:
         model = self.model
-        return {
-            "model": model.describe() if isinstance(model, OwnModel) else model and str(model.resolve()),
-            "source": self.source.locations if self.source else [],
-            "target": self.target.locations if self.target else [],
-            "options": asdict(self.options),
-            "recipe": self.recipe_name,
-            "settings": dict(self.settings),
-            "backbone_weights": self.backbone_weights and str(self.backbone_weights.resolve()),
-        }
+        return Inputs(
+            source=self.source.locations if self.source else [],
+            target=self.target.locations if self.target else [],
+            options=self.options,
+            recipe=self.recipe_name,
+            settings=dict(self.settings),
+            model=model.describe() if isinstance(model, OwnModel) else str(model.resolve()) if model else None,
+            backbone_weights=str(self.backbone_weights.resolve()) if self.backbone_weights else None,
+            in_memory=self.in_memory,
+        )

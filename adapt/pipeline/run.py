@@ -1,113 +1,85 @@
-"""One job from its images to its finished run folder."""
-
-from pathlib import Path
-from typing import Any
+"""One job, from its images to its finished run folder."""
 
 import torch
 
 from uda.adapt.config.own_model import OwnModules
-from uda.adapt.data.domains import Domain, enough_of_the_source, summary
+from uda.adapt.data.domains import read_domains
+from uda.adapt.data.drawn_source import drawn_source
 from uda.adapt.data.frozen_pass import FrozenPass, weights_digest
 from uda.adapt.data.survey import survey
 from uda.adapt.hardware.devices import pick_device
-from uda.adapt.hardware.process_group import ProcessGroup, join_process_group
+from uda.adapt.hardware.process_group import join_process_group
 from uda.adapt.methods import Setup, find_methods
-from uda.adapt.pipeline.guard import Given, fit
+from uda.adapt.pipeline.guard import fit
 from uda.adapt.pipeline.initial_model import given_model, new_network
 from uda.adapt.pipeline.job import Job
+from uda.adapt.pipeline.plan import Plan
+from uda.adapt.pipeline.problem import Problem
 from uda.adapt.pipeline.saving import Finished
-from uda.adapt.storage.trained import Trained
+from uda.adapt.storage.onnx_file import check_convertible
+from uda.adapt.storage.record import Run, RunRecord
 from uda.adapt.storage.workspace import Workspace
-from uda.adapt.training.batch_norm import drawn_source
 from uda.adapt.training.loop import Trainer
 from uda.errors import InputError, RunError
-from uda.infer.label_free.pseudo_labels import MOST_IMAGES
-from uda.infer.runs.folder import EXPORTED, SOURCE_ONLY_EXPORTED, Run
 from uda.models.backbones import check_backbone
 from uda.models.heads import HEADS
 from uda.progress import Reporter
 
 
 def execute(job: Job, workspace: Workspace, device: str, reporter: Reporter, started: float) -> Run:
-    """Under a launcher every process gets the run, and only the leader has written it."""
+    """Under a launcher every process gets the run, and only the main one has written it."""
     processes, chosen = join_process_group(pick_device(device))
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):  # the caller's generators are not ours
+    _check_names(job)
+    with torch.random.fork_rng(devices=[chosen] if chosen.type == "cuda" else []):  # the caller's are not ours
         try:
-            record = _execute(job, workspace, chosen, processes, reporter, started)
+            record = _execute(job, workspace, Trainer(chosen, reporter, processes=processes), started)
         except (MemoryError, RuntimeError) as error:
             if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate" not in str(error):
                 raise
             raise RunError("Out of memory. Try a smaller --batch-size or --image-size, or --tune head.") from error
-        return processes.broadcast(Run(workspace.folder, record))
+    folder, record = processes.broadcast((workspace.folder, record))
+    assert record
+    return Run(folder, record)
 
 
-def _execute(
-    job: Job, workspace: Workspace, device: torch.device, processes: ProcessGroup, reporter: Reporter, started: float
-) -> Any:
-    asked = job.recipe
-    find_methods("auto" if job.own_method else asked.method)
-    if asked.backbone != "auto":
-        check_backbone(asked.backbone)
-    if asked.head not in HEADS:
-        raise InputError(f"Unknown head '{asked.head}'. Choose from {', '.join(HEADS)}.")
+def _execute(job: Job, workspace: Workspace, trainer: Trainer, started: float) -> RunRecord | None:
+    reporter, processes = trainer.reporter, trainer.processes
     found = survey(job.source, "the source", reporter) if job.source else None
     seen = survey(job.target, "the target", reporter) if job.target else None
-
-    trial = Trainer(device, reporter, processes=processes)
-    start = new_network(job, found, trial) if found and not job.model else given_model(job, found, reporter)
+    start = new_network(job, found, trainer) if found and not job.model else given_model(job, found, reporter)
     recipe, network, classes, model = start.recipe, start.network, start.classes, start.network.tail()
     reporter.note(f"Network: {start.choice}")
+
     methods = [job.own_method] if job.own_method else find_methods(recipe.method)
+    plan = Plan.of(recipe, methods, given=bool(job.model), has_source=bool(found))
     for method in methods:  # one that cannot work here says so before the long part
-        method(Setup(recipe, model, len(classes), has_source=bool(found) or not len(model.stages)))
+        method(Setup(recipe, model, len(classes), has_source=bool(found) or not plan.trains_backbone))
+    if isinstance(job.model, OwnModules):
+        check_convertible(start.trained(None), reporter)
 
-    exports = isinstance(job.model, OwnModules) and not processes.rank
-    if exports:  # now, so that modules which do not convert cost no training
-        _export(start.trained(None), workspace.scratch / SOURCE_ONLY_EXPORTED, reporter)
-
-    frozen = FrozenPass(network, device, reporter)
-    # The guard works on a sample of a large target, so the rest need not go through the backbone.
-    most = MOST_IMAGES if recipe.guard else None
-    target = Domain.read(seen, "target", most, frozen, processes, reporter) if seen else None
-    source = None
-    if found:
-
-        def read(most: int | None) -> Domain:
-            return Domain.read(found, "source", most, frozen, processes, reporter).with_classes(classes)
-
-        source = enough_of_the_source(read, recipe, len(classes), target, processes)
-    for line in summary(source, target):
-        reporter.note(line)
-
-    domains = {role: side.features for role, side in (("source", source), ("target", target)) if side}
-    fingerprints = {role: domain.fingerprint for role, domain in domains.items()}
-    checkpoints = workspace.checkpoints(repr((fingerprints, recipe, weights_digest(network), processes.size)))
-    if processes.size > 1:  # the others resume from the leader's checkpoints
-        for name, content in processes.broadcast(
-            {file.name: file.read_bytes() for file in checkpoints.iterdir()}
-        ).items():
-            if processes.rank:
-                (checkpoints / name).write_bytes(content)
-    trainer = Trainer(device, reporter, checkpoints, processes=processes)
+    frozen = FrozenPass(network, trainer.device, reporter)
+    source, target = read_domains(found, seen, recipe, classes, frozen, processes, reporter)
+    fingerprints = {role: one.features.fingerprint for role, one in (("source", source), ("target", target)) if one}
+    trainer = trainer.saving_to(
+        workspace.checkpoints(repr((fingerprints, recipe, weights_digest(network), processes.size)))
+    )
     trainer.spread(model, recipe)
-    given = Given(None if source else start.statistics) if job.model else None
-    if not source and start.statistics and not len(model.stages):
-        domains["source"] = drawn_source(start.statistics, classes, recipe.seed)
-    outcome = fit(model, recipe, methods, domains.get("source"), domains.get("target"), trainer, given)
+
+    stored = None if source else start.statistics
+    drawn = drawn_source(stored, classes, recipe.seed) if stored and not plan.trains_backbone else None
+    labelled, unlabelled = source.features if source else drawn, target.features if target else None
+    outcome = fit(Problem(plan, model, labelled, unlabelled, trainer, stored))
     if processes.rank:
         return None
-
     with workspace.finishing() as folder:
-        facts = {"fingerprints": fingerprints, "frozen_precision": frozen.precision if network.frozen else None}
-        record = Finished(job, start, source, target, trainer, outcome).save(folder, facts, started)
-        if exports:
-            _export(start.trained(outcome.statistics), folder / EXPORTED, reporter)
-            (workspace.scratch / SOURCE_ONLY_EXPORTED).replace(folder / SOURCE_ONLY_EXPORTED)
-    return record
+        return Finished(job, start, source, target, trainer, outcome).save(folder, fingerprints, frozen, started)
 
 
-def _export(trained: Trained, path: Path, reporter: Reporter) -> None:
-    from uda.adapt.api.export import write_onnx
-
-    trained.network.cpu()
-    write_onnx(trained, path, reporter)
+def _check_names(job: Job) -> None:
+    """Those that only torch's side knows, before any image is read."""
+    recipe = job.recipe
+    find_methods("auto" if job.own_method else recipe.method)
+    if recipe.backbone != "auto":
+        check_backbone(recipe.backbone)
+    if recipe.head not in HEADS:
+        raise InputError(f"Unknown head '{recipe.head}'. Choose from {', '.join(HEADS)}.")

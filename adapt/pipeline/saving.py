@@ -4,20 +4,23 @@ import importlib.metadata
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from uda.adapt.config.own_model import OwnModules
 from uda.adapt.data.domains import Domain
+from uda.adapt.data.frozen_pass import FrozenPass
 from uda.adapt.pipeline.command_line import command
 from uda.adapt.pipeline.guard import Outcome
 from uda.adapt.pipeline.initial_model import Start
 from uda.adapt.pipeline.job import Job
 from uda.adapt.report.run import write_run_report
+from uda.adapt.storage.onnx_file import write_onnx
+from uda.adapt.storage.record import RunRecord, Summary
 from uda.adapt.storage.trained import save_weights
 from uda.adapt.storage.workspace import write_json
 from uda.adapt.training.loop import Trainer
-from uda.infer.runs.folder import RECORD, REPORT, RUN_FORMAT, SOURCE_ONLY_WEIGHTS
+from uda.infer.runs.folder import EXPORTED, RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS
 from uda.progress import Reporter
 
 _LIBRARIES = ("uda-vision", "torch", "timm", "onnx", "numpy", "Pillow")
@@ -32,52 +35,75 @@ class Finished:
     trainer: Trainer
     outcome: Outcome
 
-    def save(self, folder: Path, facts: dict[str, Any], started: float) -> dict[str, Any]:
-        """Write every file, and return the content of `run.json`, of which `facts` are a part."""
-        job, outcome, trainer = self.job, self.outcome, self.trainer
-        sides = [side for side in (self.source, self.target) if side]
-        skipped = [{"file": name, "cause": cause} for side in sides for name, cause in side.features.skipped]
-        result = {
-            "method": job.recipe.method,
-            "shipped": outcome.shipped,
-            "choice": self.start.choice,
-            "verdict": outcome.verdict,
-            "skipped": len(skipped),
-            "seconds": round(time.monotonic() - started, 1),
-        }
-        for prefix, figures in (("", outcome.figures), ("source_only_", outcome.source_only_figures)):
-            result |= {prefix + name: value for name, value in asdict(figures).items()} if figures else {}
-        record = {
-            "format": RUN_FORMAT,
-            "result": result,
-            "command": command(job),
-            "inputs": job.describe(),
-            "settings": asdict(self.start.recipe),
-            "device": trainer.device.type,
-            "processes": trainer.processes.size,
-            "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
-            **facts,
-            **self.start.trained(outcome.statistics).save(folder),
-        }
-        if outcome.source_only:
-            save_weights(outcome.source_only.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
+    def save(self, folder: Path, fingerprints: dict[str, str], frozen: FrozenPass, started: float) -> RunRecord:
+        """Write every file, and return the content of `run.json`."""
+        start, trainer, shipped, before = self.start, self.trainer, self.outcome.shipped, self.outcome.source_only
+        domains = [domain for domain in (self.source, self.target) if domain]
+        skipped = [entry for domain in domains for entry in domain.features.skipped]
+        record = RunRecord(
+            result=self._summary(len(skipped), round(time.monotonic() - started, 1)),
+            command=command(self.job),
+            inputs=self.job.describe(),
+            settings=start.recipe,
+            device=trainer.device.type,
+            processes=trainer.processes.size,
+            versions={name: importlib.metadata.version(name) for name in _LIBRARIES},
+            fingerprints=fingerprints,
+            frozen_precision=frozen.precision if start.network.frozen else None,
+            classes=start.classes,
+            architecture=start.network.architecture,
+            statistics=bool(shipped.statistics),
+        )
+        start.trained(shipped.statistics).save(folder)
+        if before:
+            save_weights(before.model.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
         write_json(folder / "history.json", trainer.history)
-        write_json(folder / "skipped.json", skipped)
+        write_json(folder / "skipped.json", [{"file": name, "cause": cause} for name, cause in skipped])
         with trainer.reporter.task("Drawing the report"), _worth_less_than_the_run(trainer.reporter):
+            models = {key: one for key, one in (("before", before), ("after", shipped)) if one}
             write_run_report(
                 folder / REPORT,
                 record=record,
                 history=trainer.history,
                 skipped=skipped,
-                before=outcome.source_only,
-                after=self.start.network.tail(),
+                before=before.model if before else None,
+                after=shipped.model,
                 source=self.source,
                 target=self.target,
                 device=trainer.device,
-                embeddings=outcome.embeddings,
+                embeddings={key: one.on_target.outputs.embedding for key, one in models.items() if one.on_target},
             )
-        write_json(folder / RECORD, record)
+        if isinstance(self.job.model, OwnModules):  # nothing but the user's code can rebuild them
+            for candidate, name in ((before, SOURCE_ONLY_EXPORTED), (shipped, EXPORTED)):
+                if candidate:
+                    start.network.cpu().tail().load_state_dict(candidate.model.state_dict())
+                    write_onnx(start.trained(candidate.statistics), folder / name, trainer.reporter)
+        write_json(folder / RECORD, asdict(record))
         return record
+
+    def _summary(self, skipped: int, seconds: float) -> Summary:
+        outcome, baseline = self.outcome, "the model that you brought" if self.job.model else "the source-only model"
+        summary = Summary(
+            method=self.job.recipe.method,
+            shipped=outcome.shipped.name,
+            choice=self.start.choice,
+            verdict=outcome.reason.verdict,
+            reason=outcome.reason.sentence.format(baseline=baseline),
+            reason_code=outcome.reason.code,
+            skipped=skipped,
+            seconds=seconds,
+        )
+        if not (after := outcome.shipped.on_target):
+            return summary
+        before = outcome.source_only.on_target if outcome.source_only else None
+        return replace(
+            summary,
+            lsd=float(after.outputs.lsd.mean()),
+            estimated_accuracy=after.judge.estimate(after.predictions),
+            collapsed=after.judge.collapsed(after.predictions),
+            source_only_lsd=float(before.outputs.lsd.mean()) if before else None,
+            source_only_estimated_accuracy=after.judge.estimate(before.predictions) if before else None,
+        )
 
 
 @contextmanager

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.data.domains import Domain
 from uda.adapt.report import sections
 from uda.adapt.report.markup import Html, joined, name, tag
 from uda.adapt.report.page import counted, facts, note, panels, section, skipped_files, write_page
 from uda.adapt.report.readings import Reading, read
 from uda.adapt.report.thumbnails import at_hand, gallery
-from uda.adapt.report.verdict import baseline_name, opening, verdict
+from uda.adapt.report.verdict import headline, opening
+from uda.adapt.storage.record import RunRecord
+from uda.infer.label_free.statistics import Floats
 from uda.infer.runs.folder import nearby
 from uda.models.network import Tail
 
@@ -24,30 +25,31 @@ _EXAMPLES, _GALLERY = 8, 8
 def write_run_report(
     path: Path,
     *,
-    record: Mapping[str, Any],
+    record: RunRecord,
     history: Mapping[str, Sequence[Mapping[str, float]]],
-    skipped: Sequence[Mapping[str, str]],
+    skipped: Sequence[tuple[str, str]],
     before: Tail | None,
     after: Tail,
     source: Domain | None,
     target: Domain | None,
     device: torch.device,
-    embeddings: Mapping[str, Tensor] | None = None,
+    embeddings: Mapping[str, Floats] | None = None,
 ) -> None:
     """`record` is what `run.json` holds, `after` is the model that ships, and `before` the one that was not adapted.
 
     `embeddings` may hold, under those two names, each one's embeddings of the target's first images.
     """
-    result, classes = record["result"], record["classes"]
-    adapted, known = result["shipped"] != "source-only", dict(embeddings or {})
+    result, classes = record.result, record.classes
+    adapted, known = (
+        result.shipped != SOURCE_ONLY,
+        {key: torch.from_numpy(rows) for key, rows in (embeddings or {}).items()},
+    )
     models = {"before": before, "after": after} if adapted and before is not None else {"after": after}
-    if not adapted and "before" in known:  # the model that ships is that very one
-        known["after"] = known["before"]
-    epsilon = float(record["settings"]["epsilon"])
+    epsilon = record.settings.epsilon
     found = read(
         models, source.features if source else None, target.features if target else None, known, epsilon, device
     )
-    baseline = baseline_name(record)
+    baseline = "the model that you brought" if record.inputs.model else "the source-only model"
     captions = {"before": f"Before: {baseline}", "after": "After: adapted" if adapted else baseline.capitalize()}
     readings = {captions[key]: reading for key, reading in found.items()}
     labels = source.features.labels.numpy() if source else np.zeros(0, np.int64)
@@ -63,37 +65,42 @@ def write_run_report(
         parts += _galleries(record, target, found.get("before"), found["after"])
     else:
         parts.append(sections.source_shares(labels, classes))
-    parts += [skipped_files([(entry["file"], entry["cause"]) for entry in skipped], "skipped.json"), _repeat(record)]
-    write_page(path, f"uda: {verdict(record)[0]}", *parts)
+    parts += [skipped_files(skipped, "skipped.json"), _repeat(record)]
+    write_page(path, f"uda: {headline(result)}", *parts)
 
 
-def _subject(record: Mapping[str, Any]) -> Html:
-    def side(role: str) -> Html:
-        first, *rest = [Path(location).name for location in record["inputs"].get(role) or ()] or [role]
+def _subject(record: RunRecord) -> Html:
+    def side(role: str, locations: list[str]) -> Html:
+        first, *rest = [Path(location).name for location in locations] or [role]
         return joined(name(first), f" and {len(rest)} more" if rest else "")
 
-    inputs = record["inputs"]
-    if record["result"].get("verdict") is None:
-        return joined("uda train · ", side("source"))
-    return joined("uda adapt · ", "your model" if inputs.get("model") else side("source"), " → ", side("target"))
+    inputs = record.inputs
+    if record.result.verdict is None:
+        return joined("uda train · ", side("source", inputs.source))
+    return joined(
+        "uda adapt · ",
+        "your model" if inputs.model else side("source", inputs.source),
+        " → ",
+        side("target", inputs.target),
+    )
 
 
-def _examples(record: Mapping[str, Any], sides: Mapping[str, Domain]) -> Html:
+def _examples(record: RunRecord, sides: Mapping[str, Domain]) -> Html:
     drawn = []
     for role, side in sides.items():
         labels = side.features.labels
         captions = {
-            place: [name(record["classes"][int(labels[place])])] if role == "source" else [tag("small", "no label")]
+            place: [name(record.classes[int(labels[place])])] if role == "source" else [tag("small", "no label")]
             for place in at_hand(side, 8 * _EXAMPLES)[:_EXAMPLES]
         }
         caption = f"{role.capitalize()}: {counted(side.found, 'image')}"
-        drawn.append((caption, gallery(side, record["architecture"], captions)))
+        drawn.append((caption, gallery(side, record.architecture, captions)))
     explanation = "This file holds thumbnails and names of your images. Share it only with those who may see them."
     return section("The images, as the network sees them", explanation, panels(drawn))
 
 
-def _galleries(record: Mapping[str, Any], target: Domain, before: Reading | None, after: Reading) -> Iterator[Html]:
-    classes, places = record["classes"], at_hand(target, len(after.lsd))
+def _galleries(record: RunRecord, target: Domain, before: Reading | None, after: Reading) -> Iterator[Html]:
+    classes, places = record.classes, at_hand(target, len(after.lsd))
     among = counted(len(places), "target image")
 
     def prediction(reading: Reading, place: int) -> Html:
@@ -103,7 +110,7 @@ def _galleries(record: Mapping[str, Any], target: Domain, before: Reading | None
     rough = sorted(places, key=lambda place: -after.lsd[place])[:_GALLERY]
     captions = {place: [prediction(after, place), f"LSD {after.lsd[place]:.3f}"] for place in rough}
     explanation = f"The highest LSD among {among}. These lie near a boundary between classes, so check them by eye."
-    yield section("The least smooth images", explanation, gallery(target, record["architecture"], captions))
+    yield section("The least smooth images", explanation, gallery(target, record.architecture, captions))
     if before is None:
         return
     differs = before.probabilities.argmax(axis=1) != after.probabilities.argmax(axis=1)
@@ -115,19 +122,19 @@ def _galleries(record: Mapping[str, Any], target: Domain, before: Reading | None
     explanation = f"Adapting changed the predicted class of {len(changed):,} of {among}."
     if changed:
         explanation += f" Here {'is a fair sample' if len(changed) > _GALLERY else 'they are'}, before and after."
-    yield section("Predictions that changed", explanation, gallery(target, record["architecture"], captions))
+    yield section("Predictions that changed", explanation, gallery(target, record.architecture, captions))
 
 
-def _repeat(record: Mapping[str, Any]) -> Html:
-    result, inputs = record["result"], record["inputs"]
+def _repeat(record: RunRecord) -> Html:
+    result, inputs = record.result, record.inputs
     entries = {
-        "Source": ", ".join(map(nearby, inputs.get("source") or ())),
-        "Target": ", ".join(map(nearby, inputs.get("target") or ())),
-        "Classes": f"{len(record['classes']):,}",
-        "Network": result.get("choice") or record["architecture"]["backbone"],
-        "Shipped": result["shipped"],
-        "Seed": str(record["settings"]["seed"]),
+        "Source": ", ".join(map(nearby, inputs.source)),
+        "Target": ", ".join(map(nearby, inputs.target)),
+        "Classes": f"{len(record.classes):,}",
+        "Network": result.choice,
+        "Shipped": result.shipped,
+        "Seed": str(record.settings.seed),
     }
     described = facts((term, name(value)) for term, value in entries.items() if value)
-    command = tag("pre", tag("code", record["command"]))
+    command = tag("pre", tag("code", record.command))
     return section("Repeat this run", "", command, described, note("run.json has every setting and version."))

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +14,9 @@ from PIL import Image
 from uda.adapt.data.domains import Domain
 from uda.adapt.report.markup import Html, name, tag
 from uda.errors import UnreadableImage
-from uda.images import Resize, decode, dimensions
+from uda.images import decode, dimensions
 from uda.infer.stream import content_digest
+from uda.models.architecture import Architecture
 
 _SIDE = 128
 _LOSSLESS_SIDE = 64
@@ -30,10 +30,10 @@ def at_hand(side: Domain, among: int) -> list[int]:
     return sorted({digest: place for place, digest in enumerate(digests) if digest in side.survey.kept}.values())
 
 
-def gallery(side: Domain, architecture: Mapping[str, Any], captions: Mapping[int, Iterable[str]]) -> Html:
+def gallery(side: Domain, architecture: Architecture, captions: Mapping[int, Iterable[str]]) -> Html:
     """The images at some positions that are `at_hand`, as the network sees them, each over its lines of caption."""
     # Reduced JPEG decoding cannot be seen at this size, even where the model itself does without it.
-    resize, domain = replace(Resize(**architecture["resize"]), draft=True), side.features
+    resize, domain = replace(architecture.resize, draft=True), side.features
     figures, left = [], float(GALLERY_PIXELS)
     for position, lines in captions.items():
         row = int(domain.rows[position])
@@ -48,7 +48,7 @@ def gallery(side: Domain, architecture: Mapping[str, Any], captions: Mapping[int
         if pixels is None:
             picture = tag("div", excuse, kind="blank")
         else:
-            picture = _picture(pixels, architecture.get("crop_fraction", 1.0), sample.name)
+            picture = _picture(pixels, architecture.crop_fraction, sample.name)
         caption = (*(tag("span", line) for line in lines), tag("small", name(PurePath(sample.name).name)))
         figures.append(tag("figure", picture, tag("figcaption", *caption), title=sample.name))
     return tag("div", *figures, kind="gallery")

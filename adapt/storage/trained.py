@@ -1,10 +1,9 @@
 """A trained network with all that travels with it, and the files that hold it in a run folder."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -22,16 +21,18 @@ from uda.adapt.methods.srda import (
     smooth_discrepancy,
     virtual_adversarial_noise,
 )
+from uda.adapt.storage.record import open_run
 from uda.errors import InputError
 from uda.images import Resize, Sample
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metadata import Metadata
 from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
-from uda.infer.runs.folder import EXPORTED, MODULES, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location, open_run
+from uda.infer.runs.folder import EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location
 from uda.infer.stream import Record, batched
+from uda.models.architecture import MODULES, Architecture
 from uda.models.classifiers import OWN_HEAD, Preprocessing, usual_preprocessing
 from uda.models.heads import Head
-from uda.models.network import Architecture, Network
+from uda.models.network import Network
 from uda.progress import SILENT, Reporter
 
 
@@ -82,13 +83,10 @@ class Trained:
         )
         return cls(network, Metadata(classes, resize, None), DEFAULT.epsilon)
 
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Write the weights and the statistics, and return the entries of `run.json` that `load` needs."""
+    def save(self, folder: Path) -> None:
         save_weights(self.network.state_dict(), folder / WEIGHTS)
         if statistics := self.metadata.statistics:
             (folder / STATISTICS).write_bytes(statistics.to_bytes())
-        architecture = asdict(self.network.architecture)
-        return {"classes": self.metadata.classes, "architecture": architecture, "statistics": bool(statistics)}
 
     @classmethod
     def load(cls, folder: Location | None, *, source_only: bool = False, like: OwnModules | None = None) -> "Trained":
@@ -103,22 +101,20 @@ class Trained:
                 f"Use its {EXPORTED}, or in Python give them again: Trained.load(run, like=modules)."
             )
         modules = (like.extractor, like.classifier) if like else None
+        architecture, classes = run.record.architecture, run.record.classes
         try:
-            described, classes = run.record["architecture"], run.record["classes"]
-            architecture = Architecture(**described | {"resize": Resize(**described["resize"])})
             with torch.random.fork_rng(devices=[]):
                 network = Network(architecture, len(classes), modules=modules)
             network.load_state_dict(safetensors.torch.load((run.folder / WEIGHTS).read_bytes()))
             statistics = None
-            if run.record.get("statistics", True):
+            if run.record.statistics:
                 statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
             if source_only:
                 network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY_WEIGHTS).read_bytes()))
-            epsilon = float(run.record["settings"]["epsilon"])
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             cause = f"{type(error).__name__}: {str(error)[:300]}"
             raise InputError(f"The run {run.folder} is damaged or incomplete ({cause}).") from error
-        return cls(network, Metadata(classes, architecture.resize, statistics), epsilon)
+        return cls(network, Metadata(classes, architecture.resize, statistics), run.record.settings.epsilon)
 
     def records(
         self, samples: Iterable[Sample], *, device: str = "auto", reporter: Reporter = SILENT

@@ -6,20 +6,22 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
+from uda.adapt.storage.record import Inputs, RunRecord, read_json
 from uda.atomic import atomic_path
 from uda.errors import InputError
 from uda.infer.runs.exports import EXPORT_FILES
 from uda.infer.runs.folder import (
     LATEST,
     RECORD,
+    REPORT,
     RUNS,
     SOURCE_ONLY_EXPORTED,
     SOURCE_ONLY_WEIGHTS,
@@ -44,12 +46,12 @@ def folder_to_resume(out: Path | None) -> Path | None:
     return out or (latest_folder() if LATEST.is_file() else None)
 
 
-def unfinished_job(out: Path | None) -> tuple[Path, dict[str, Any]] | None:
+def unfinished_job(out: Path | None) -> tuple[Path, Inputs] | None:
     """The folder and the job of the interrupted run in `out`, or of the latest run if that was interrupted."""
     folder = folder_to_resume(out)
     if folder is None or not (folder / UNFINISHED / _JOB).is_file():
         return None
-    return folder, json.loads((folder / UNFINISHED / _JOB).read_bytes())
+    return folder, read_json(folder / UNFINISHED / _JOB, Inputs)
 
 
 class Workspace:
@@ -74,14 +76,14 @@ class Workspace:
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
         yield results
-        for stale in (RECORD, *EXPORT_FILES, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
+        for stale in (RECORD, REPORT, *EXPORT_FILES, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
             (self.folder / stale).unlink(missing_ok=True)
         for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
             file.replace(self.folder / file.name)
 
 
 @contextmanager
-def claim(out: Path | None, job: Mapping[str, Any], *, resume: bool, overwrite: bool) -> Iterator[Workspace]:
+def claim(out: Path | None, job: Inputs, *, resume: bool, overwrite: bool) -> Iterator[Workspace]:
     """Hold a run folder and make it the latest. If the input turns out to be bad, leave things as they were."""
     created = [path for path in ([out, *out.parents, RUNS] if out else [RUNS]) if not path.exists()]
     if out and not resume:
@@ -101,7 +103,7 @@ def claim(out: Path | None, job: Mapping[str, Any], *, resume: bool, overwrite: 
     job_file = workspace.scratch / _JOB
     earlier_job, earlier_latest = (file.read_bytes() if file.is_file() else None for file in (job_file, LATEST))
     try:
-        write_json(job_file, job)
+        write_json(job_file, asdict(job))
         _point_latest_at(os.fsencode(nearby(workspace.folder.absolute())) + b"\n")
         yield workspace
     except InputError:
@@ -133,6 +135,10 @@ def _check_free(out: Path, overwrite: bool) -> None:
     if any(is_latest(path) for path in (out, *out.parents)) or out.absolute() == RUNS.absolute():
         raise InputError(f"{LATEST} is the file that names the latest run. Give --out another folder.")
     if (out / RECORD).exists() or (scratch / _JOB).exists():
+        try:
+            _ = read_json(out / RECORD, RunRecord) if (out / RECORD).exists() else unfinished_job(out)
+        except InputError as error:
+            raise InputError(f"{out} is not a run that uda can read, so it is never replaced. {error}") from error
         if not overwrite:
             state = "a finished run" if (out / RECORD).exists() else "an unfinished run, which --resume continues"
             raise InputError(f"{out} already holds {state}. Choose another --out, or replace it with --overwrite.")

@@ -1,41 +1,26 @@
-"""What takes the source's place when its images are gone."""
+"""Adapting a network's batch-norm statistics to the target, which takes no source and no training."""
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from uda.adapt.data.features import Features
-from uda.adapt.hardware.process_group import SINGLE_PROCESS, ProcessGroup
-from uda.infer.label_free.statistics import ClassStatistics
+from uda.adapt.training.loop import Trainer
 from uda.models.network import Tail
 
-_DRAWN, _LEAST_PER_CLASS = 8000, 10
 _NORM_IMAGES, _NORM_BATCH = 512, 64
 _DEPTHS = (0, 0.25, 0.5, 1)
 
 
-def drawn_source(statistics: ClassStatistics, classes: list[str], seed: int) -> Features:
-    """Embeddings drawn about each class's mean, with the covariance that the classes share."""
-    labels = torch.arange(len(classes)).repeat(max(_LEAST_PER_CLASS, _DRAWN // len(classes)))
-    variances, axes = np.linalg.eigh(statistics.covariance)  # it is singular when the source was small
-    root = torch.from_numpy((axes * np.sqrt(variances.clip(0))).T)
-    noise = torch.randn(len(labels), len(root), generator=torch.Generator().manual_seed(seed))
-    values = torch.tensor(statistics.means)[labels] + noise @ root
-    return Features(values, torch.arange(len(labels)), labels, classes=classes)
-
-
 @torch.no_grad()
-def adopt_batch_norm(
-    model: Tail, target: Features, device: torch.device, processes: ProcessGroup = SINGLE_PROCESS
-) -> bool:
+def adopt_batch_norm(model: Tail, target: Features, trainer: Trainer) -> bool:
     """Give G the target's batch-norm statistics (Li et al. 2016), as deep as that helps. False if nothing changed.
 
     Early layers' statistics describe the images' look. Later ones describe the mix of classes too, and those of a
     skewed target would spread it over all the classes. The model shows that as doubt, so confidence picks the depth.
     """
-    layers, sample = model.batch_norms(), target.sample(_NORM_IMAGES)
+    layers, sample, device = model.batch_norms(), target.sample(_NORM_IMAGES), trainer.device
     if not layers or len(sample) < 2:
         return False
     model.eval().to(device)
@@ -55,11 +40,13 @@ def adopt_batch_norm(
         top = torch.cat([model(batch).softmax(dim=1) for batch in sample.batches(device)]).max(dim=1)
         return float(top.values.mean()), top.indices
 
-    trials = {depth: predictions(depth) for depth in sorted({math.ceil(share * len(layers)) for share in _DEPTHS})}
+    depths = sorted({math.ceil(share * len(layers)) for share in _DEPTHS})
+    tracked = trainer.reporter.track(depths, "Trying the target's batch-norm statistics", len(depths))
+    trials = {depth: predictions(depth) for depth in tracked}
     # A large shift can leave a model sure of one wrong class. Then even the early layers change most of its answers.
-    if (trials[0][1] != trials[sorted(trials)[1]][1]).float().mean() > 0.5:
+    if (trials[0][1] != trials[depths[1]][1]).float().mean() > 0.5:
         del trials[0]
-    best = processes.broadcast(max(trials, key=lambda depth: trials[depth][0]))
+    best = trainer.processes.broadcast(max(trials, key=lambda depth: trials[depth][0]))
     adopt(best)
     return best > 0
 

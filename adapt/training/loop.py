@@ -2,13 +2,13 @@
 
 import math
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -39,6 +39,14 @@ class Trainer:
     processes: ProcessGroup = SINGLE_PROCESS
     history: dict[str, History] = field(default_factory=dict)
 
+    def saving_to(self, folder: Path) -> "Trainer":
+        """A new trainer, which resumes from the main process's checkpoints in `folder`."""
+        if self.processes.size > 1:
+            files = self.processes.broadcast({file.name: file.read_bytes() for file in folder.iterdir()})
+            for name, content in files.items() if self.processes.rank else ():
+                (folder / name).write_bytes(content)
+        return replace(self, checkpoints=folder, history={})
+
     def spread(self, model: Tail, recipe: Recipe) -> None:
         """From now on, run the model's stages split over the processes, or compiled if the recipe asks for that."""
         if not len(model.stages):
@@ -55,19 +63,21 @@ class Trainer:
 
     def fit(
         self,
-        stage: str,
+        description: str,
         model: Tail,
         recipe: Recipe,
         source: Features | None,
         target: Features | None = None,
         factories: Sequence[MethodFactory] = (),
+        *,
+        stage: int = 0,
     ) -> None:
         """Train `model` in place: on the source's labels and, through the methods, on the target.
 
         With no source there is nothing to hold C in place but freezing it, so only G trains.
         """
-        # Each stage has its own seed, so none depends on whether an earlier one was run or restored.
-        torch.manual_seed(zlib.crc32(f"{recipe.seed} {stage}".encode()))
+        # Each `stage` of a run has its own seed, so none depends on whether an earlier one was run or restored.
+        torch.manual_seed(int(np.random.SeedSequence([recipe.seed, stage]).generate_state(1)[0]))
         setup = Setup(recipe, model, model.count_classes(), has_source=source is not None)
         methods = [factory(setup) for factory in factories]
         model.hold(source is None)
@@ -82,11 +92,11 @@ class Trainer:
 
         checkpoint = None
         if self.checkpoints:
-            checkpoint = Checkpoint(self.checkpoints / f"{stage}.safetensors", modules, optimiser)
+            checkpoint = Checkpoint(self.checkpoints / f"stage-{stage}.safetensors", modules, optimiser)
         done, history = checkpoint.restore() if checkpoint else (0, [])
-        self.history[stage] = history
+        self.history[description] = history
         saved = time.monotonic()
-        with self.reporter.task(stage, steps - done) as advance, _tuned_kernels(self.device):
+        with self.reporter.task(description, steps - done) as advance, _tuned_kernels(self.device):
             for index in range(done, steps):
                 progress = index / steps
                 for group, rate in zip(optimiser.param_groups, rates, strict=True):
@@ -98,7 +108,7 @@ class Trainer:
                     continue
                 history.append({"step": index + 1} | {name: float(loss) for name, loss in losses.items()})
                 if not all(map(math.isfinite, history[-1].values())):
-                    raise _diverged(stage, index)
+                    raise _diverged(description, index)
                 if self.watch:
                     self.watch(model.eval(), (index + 1) / steps)
                     model.train()
@@ -106,7 +116,7 @@ class Trainer:
                     checkpoint.save(index + 1, history)
                     saved = time.monotonic()
         if not all(weight.isfinite().all() for weight in model.state_dict().values()):
-            raise _diverged(stage, steps - 1)
+            raise _diverged(description, steps - 1)
         if checkpoint and done < steps and len(model.stages):  # a head alone is quicker to train again
             checkpoint.save(steps, history)
         modules.zero_grad()

@@ -8,8 +8,9 @@ import torch
 from uda.adapt.data.features import Features, collect
 from uda.adapt.data.frozen_pass import FrozenPass
 from uda.images import Resize, open_images
+from uda.models.architecture import Architecture
 from uda.models.backbones import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
-from uda.models.network import Architecture, Network
+from uda.models.network import Network
 from uda.progress import SILENT
 
 CPU = torch.device("cpu")

@@ -24,8 +24,9 @@ from uda.adapt.methods import find_methods
 from uda.adapt.storage.trained import readout
 from uda.adapt.training.loop import Trainer
 from uda.images import InputError, Resize, open_images
+from uda.models.architecture import Architecture
 from uda.models.backbones import default_image_size
-from uda.models.network import Architecture, Network, Tail
+from uda.models.network import Network, Tail
 from uda.progress import SILENT
 
 _CURVE_POINTS, _CURVE_IMAGES = 20, 2000

@@ -1,1 +1,1 @@
-"""Finding and reading run folders, as far as that takes no torch."""
+"""Finding a run folder, and the exported file that it is served from."""

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from uda.adapt import Trained, adapt, evaluate, score, train
+from uda.adapt.training.loop import Trainer
 from uda.images import InputError, RunError, open_images
 from uda.models.heads import BottleneckHead
 
@@ -211,3 +212,49 @@ def test_the_default_head_starts_on_whichever_device_it_is_on():
 def test_a_run_trained_on_cuda_is_served_on_the_cpu(patterns, tiny_backbone, tune):
     result = adapt(patterns.source, patterns.target, device="cuda", tune=tune, steps=100, **tiny_backbone())
     assert evaluate(patterns.labelled, result.run, device="cpu").accuracy > 0.7
+
+
+def test_rewording_a_stage_does_not_change_the_weights(patterns, finished, tiny_backbone, monkeypatch):
+    fit = Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, text, *rest, **more: fit(self, text.upper(), *rest, **more))
+    assert weights(adapt(patterns.source, patterns.target, steps=100, **tiny_backbone())) == weights(finished.result)
+
+
+def test_a_replaced_run_does_not_keep_the_old_report(patterns, finished, tiny_backbone, monkeypatch):
+    shutil.copytree(finished.run, "run")
+    monkeypatch.setattr("uda.adapt.pipeline.saving.write_run_report", lambda *arguments, **more: 1 / 0)
+    train(patterns.source, out="run", overwrite=True, steps=5, **tiny_backbone())
+    assert not Path("run/report.html").exists()
+
+
+@pytest.mark.parametrize("name", ["run.json", "unfinished/job.json"])
+@pytest.mark.parametrize("content", ['{"format": 1, "loss": 0.1}', "[]", "epoch 3"])
+def test_another_programs_run_is_never_replaced(patterns, name, content):
+    Path("theirs", name).parent.mkdir(parents=True)
+    for file in (name, "model.safetensors"):
+        Path("theirs", file).write_text(content)
+    with pytest.raises(InputError, match="never replaced"):
+        train(patterns.source, out="theirs", overwrite=True)
+    assert {file.read_text() for file in Path("theirs").rglob("*.*")} == {content}
+
+
+def test_resuming_never_takes_one_dataset_in_memory_for_another(patterns, tiny_backbone, monkeypatch):
+    import datasets
+
+    def dataset(*classes):
+        files = [file for name in classes for file in (patterns.source / name).iterdir()]
+        return datasets.Dataset.from_dict(
+            {"image": [f.read_bytes() for f in files], "label": [f.parent.name for f in files]}
+        )
+
+    options = {"steps": 2} | tiny_backbone()
+    train(dataset("across", "down"), **options)
+    assert Trained.load(train(dataset("down", "rings"), resume=True, **options).run).metadata.classes == [
+        "down",
+        "rings",
+    ]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("uda.adapt.training.loop.take_step", lambda *arguments: 1 / 0)
+        train([patterns.source, dataset("down")], **options)
+    with pytest.raises(InputError, match="source was a Python object"):
+        train(resume=True)

@@ -12,7 +12,8 @@ from uda.adapt.methods import Setup, find_methods
 from uda.adapt.training.batches import Batches
 from uda.adapt.training.loop import make_optimiser, take_step
 from uda.images import Resize
-from uda.models.network import Architecture, Network
+from uda.models.architecture import Architecture
+from uda.models.network import Network
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
 import torch
 from torch.nn import functional
 
@@ -10,6 +9,8 @@ from uda.adapt.config.recipes import DEFAULT
 from uda.adapt.data.features import Features
 from uda.adapt.methods import Method, find_methods
 from uda.adapt.pipeline.guard import fit
+from uda.adapt.pipeline.plan import Plan
+from uda.adapt.pipeline.problem import Problem
 from uda.adapt.training.loop import Trainer
 from uda.models.heads import BottleneckHead
 from uda.models.network import Tail
@@ -27,22 +28,26 @@ def outcome(target_labels, methods, *, push=0.9, unrelated=False, **settings):
     values += 0 if unrelated else means[target_labels]
     target = Features(values, torch.arange(len(values)), labels[:0])
     model = Tail([], BottleneckHead(WIDTH, CLASSES))
-    result = fit(model, replace(DEFAULT, **settings), methods, source, target, Trainer(torch.device("cpu")))
+    plan = Plan.of(replace(DEFAULT, tune="head", **settings), methods, given=False, has_source=True)
+    result = fit(Problem(plan, model, source, target, Trainer(torch.device("cpu"))))
     return result, float((model(values).argmax(1) == target_labels).float().mean())
 
 
 EVEN, PARTIAL = torch.arange(400) % CLASSES, torch.arange(300) % 2 + 3
 
 
-@pytest.mark.parametrize("method", ["auto", "srda-g", "srda-f", "srda-v", "daln"])
-def test_every_method_gains_under_a_shift_and_is_told_so(method):
-    result, after = outcome(EVEN, find_methods(method), method=method)
+def estimate(candidate):
+    return candidate.on_target.judge.estimate(candidate.on_target.predictions)
+
+
+def test_a_gain_under_a_shift_is_made_and_told():
+    result, after = outcome(EVEN, find_methods("auto"), method="auto")
     assert outcome(EVEN, [])[1] + 0.1 < after > 0.97
-    assert (result.shipped, result.verdict) == (method, "improved")
-    assert result.figures.estimated_accuracy.value > result.source_only_figures.estimated_accuracy.value + 0.1
+    assert (result.shipped.name, result.reason.verdict) == ("auto", "improved")
+    assert estimate(result.shipped).value > estimate(result.source_only).value + 0.1
 
 
-def test_daln_gains_on_a_target_that_lacks_most_classes():
+def test_a_target_that_lacks_most_classes_gains():
     assert outcome(PARTIAL, [])[1] + 0.1 < outcome(PARTIAL, find_methods("daln"))[1] > 0.97
 
 
@@ -53,12 +58,13 @@ class Ruinous(Method):
 
 def test_the_source_only_model_is_kept_when_a_method_does_harm():
     result, accuracy = outcome(EVEN, [Ruinous], push=0.3)
-    assert (result.shipped, result.verdict) == ("source-only", "unchanged")
+    assert (result.shipped.name, result.reason.verdict) == ("source-only", "unchanged")
     assert accuracy == outcome(EVEN, [], push=0.3)[1] > 0.9
-    assert outcome(EVEN, [Ruinous], push=0.3, guard=False)[0].figures.collapsed
+    unguarded = outcome(EVEN, [Ruinous], push=0.3, guard=False)[0].shipped.on_target
+    assert unguarded.judge.collapsed(unguarded.predictions)
 
 
 def test_unrelated_images_are_not_adapted_to():
     result, _ = outcome(EVEN, find_methods("auto"), push=0, unrelated=True)
-    assert (result.shipped, result.verdict) == ("source-only", "unclear")
-    assert result.figures.estimated_accuracy.high < 0.5
+    assert (result.shipped.name, result.reason.verdict) == ("source-only", "unclear")
+    assert estimate(result.shipped).high < 0.5

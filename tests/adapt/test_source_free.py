@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch
 
 from uda.adapt import Trained, adapt, train
-from uda.adapt.training.batch_norm import drawn_source
+from uda.adapt.data.drawn_source import drawn_source
 from uda.images import InputError, open_images
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metrics.evaluation import evaluate_records

@@ -31,6 +31,8 @@ def test_json_has_the_documented_keys(uda, patterns, tiny_backbone, finished):
     assert result.keys() >= {"run", "method", "shipped", "verdict", "lsd", "estimated_accuracy", "seconds"}
     assert result["method"] == "auto"
     assert result["verdict"] in ("improved", "unchanged", "unclear")
+    assert result["reason"] in adapted.stderr
+    assert result["reason"] in Path(result["run"], "report.html").read_text(encoding="utf-8")
     estimate = result["estimated_accuracy"]
     assert 0 <= estimate["low"] <= estimate["value"] <= estimate["high"] <= 1
 

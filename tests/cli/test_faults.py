@@ -62,9 +62,9 @@ def test_fine_tuning_resumes_to_the_weights_of_an_unbroken_run(uda, patterns):
     # A checkpoint is three events, and there are twelve or more: these fall in both stages.
     for number, at, marker in (
         (signal.SIGKILL, chance.randint(1, 3), "unfinished"),
-        (signal.SIGKILL, chance.randint(7, 14), "Training on the source"),
-        (signal.SIGINT, chance.randint(4, 8), "Adapting"),
-        (signal.SIGTERM, chance.randint(5, 8), "Adapting"),
+        (signal.SIGKILL, chance.randint(7, 14), "stage-0"),
+        (signal.SIGINT, chance.randint(4, 8), "stage-1"),
+        (signal.SIGTERM, chance.randint(5, 8), "stage-1"),
         (signal.SIGKILL, chance.randint(14, 17), "results/"),
     ):
         killed(number, at, marker, *command)

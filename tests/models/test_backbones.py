@@ -6,8 +6,9 @@ import torchvision
 from torch import nn
 
 from uda.images import InputError, Resize, RunError
+from uda.models.architecture import Architecture
 from uda.models.backbones import create_backbone
-from uda.models.network import Architecture, Network, to_unit_range
+from uda.models.network import Network, to_unit_range
 
 IMAGES = torch.randint(256, (3, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 

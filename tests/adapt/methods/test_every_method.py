@@ -16,8 +16,9 @@ from uda.adapt.data.features import Features
 from uda.adapt.methods import METHODS, find_methods
 from uda.adapt.training.loop import Trainer
 from uda.images import InputError, Resize, open_images
+from uda.models.architecture import Architecture
 from uda.models.heads import Head
-from uda.models.network import Architecture, Network, Tail
+from uda.models.network import Network, Tail
 
 NAMES = [name for name in METHODS if name != "nwd"]
 DOCS = Path(__file__).parents[3] / "docs" / "methods.md"

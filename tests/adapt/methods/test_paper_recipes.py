@@ -7,8 +7,9 @@ import torch
 from uda.adapt import Trained, adapt
 from uda.adapt.config.paper_recipes import PAPER_RECIPES
 from uda.images import Resize, open_images
+from uda.models.architecture import Architecture
 from uda.models.backbones import check_backbone
-from uda.models.network import Architecture, Network
+from uda.models.network import Network
 
 ROOT = Path(__file__).parents[3]
 

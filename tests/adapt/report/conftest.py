@@ -7,11 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
+from uda.adapt.config.recipes import DEFAULT
 from uda.adapt.data.domains import Domain
 from uda.adapt.data.features import collect
 from uda.adapt.data.survey import survey
-from uda.images import ImageSet, Sample
+from uda.adapt.storage.record import Inputs, RunRecord, Summary
+from uda.images import ImageSet, ReadOptions, Resize, Sample
+from uda.infer import Estimate
 from uda.infer.stream import Record, content_digest
+from uda.models.architecture import Architecture
 from uda.models.heads import BottleneckHead
 from uda.models.network import Tail
 from uda.progress import SILENT
@@ -42,24 +46,29 @@ def scene():
         labels = [classes[number % len(classes)] for number in range(max(images + 1, len(classes)))]
         source = make_side([f"{stem}-s{number}.png" for number in range(len(labels))], labels, size)
         target = make_side([f"{stem}-t{number}.png" for number in range(images)], [None] * images, size)
-        figures = {
-            "lsd": 0.25,
-            "source_only_lsd": 1.5,
-            "estimated_accuracy": {"value": 0.9, "low": 0.85, "high": 0.95},
-            "source_only_estimated_accuracy": {"value": 0.7, "low": 0.6, "high": 0.8},
+        summary = {
+            "method": "daln",
+            "shipped": "daln",
+            "verdict": "improved",
+            "reason": "It is so.",
+            "choice": "A net.",
         }
-        record = {
-            "classes": source.features.classes,
-            "architecture": {"backbone": "some-net", "resize": {"size": 16}, "crop_fraction": 1.0},
-            "settings": {"epsilon": 0.5, "seed": 0},
-            "inputs": {"source": [f"/{stem}-source"], "target": [f"/{stem}-target"]},
-            "result": {"method": "daln", "shipped": "daln", "verdict": "improved"} | figures | result,
-            "command": f"uda adapt --source {stem}",
-        }
+        summary |= {"lsd": 0.25, "estimated_accuracy": Estimate(0.9, 0.85, 0.95), "skipped": 1, "seconds": 1.0}
+        summary |= {"source_only_lsd": 1.5, "source_only_estimated_accuracy": Estimate(0.7, 0.6, 0.8)}
+        record = RunRecord(
+            result=Summary(**summary | result),
+            command=f"uda adapt --source {stem}",
+            inputs=Inputs([f"/{stem}-source"], [f"/{stem}-target"], ReadOptions(), "default", {}),
+            settings=DEFAULT,
+            classes=source.features.classes,
+            architecture=Architecture("some-net", "bottleneck", Resize(16), "head"),
+            **{"device": "cpu", "processes": 1, "versions": {}, "fingerprints": {}, "frozen_precision": None},
+            statistics=True,
+        )
         return {
             "record": record,
             "history": {"Adapting": [{"step": step, "target_loss": 1 / step - 0.5} for step in range(1, 400)]},
-            "skipped": [{"file": f"{stem}-empty.png", "cause": "empty file"}],
+            "skipped": [(f"{stem}-empty.png", "empty file")],
             "before": Tail(stages(), BottleneckHead(WIDTH, len(classes))).eval(),
             "after": Tail(stages(), BottleneckHead(WIDTH, len(classes))).eval(),
             "source": source,

@@ -58,16 +58,14 @@ def test_the_figures_match_a_plain_calculation(scene):
     ("result", "headline"),
     [
         ({"collapsed": True}, "Collapsed"),
-        ({"verdict": "unchanged"}, "Unchanged: adapting made little difference"),
-        ({"verdict": "unchanged", "shipped": "source-only"}, "Unchanged: adapting looked harmful"),
-        ({"verdict": "unclear", "shipped": "source-only"}, "Unclear: the target does not seem"),
-        ({"verdict": "unclear"}, "Unclear: the images alone"),
-        ({"verdict": "unclear", "source_only_estimated_accuracy": None}, "Unclear: there is no model to compare"),
+        ({"verdict": "unchanged", "shipped": "source-only"}, "Unchanged"),
+        ({"verdict": "unclear"}, "Unclear"),
     ],
 )
 def test_the_headline_says_what_happened(scene, result, headline):
     page = drawn(scene(**result))
     assert f"<h1>{headline}" in page
+    assert "It is so." in page
     assert ("Predictions that changed" in page) == (result.get("shipped") != "source-only")
 
 
@@ -81,7 +79,8 @@ def test_a_run_with_no_target(scene):
 @pytest.mark.parametrize("images", [1, 30])
 def test_a_run_with_no_source_and_no_history(scene, images):
     arguments = scene(images=images) | {"source": None, "history": {}}
-    arguments["record"]["inputs"] |= {"source": [], "model": "theirs"}
+    record = arguments["record"]
+    arguments["record"] = replace(record, inputs=replace(record.inputs, source=[], model="theirs"))
     page = drawn(arguments)
     assert "Before: the model that you brought" in page
     assert page.count("<circle") == (60 if images > 1 else 0)
@@ -114,7 +113,9 @@ def test_a_costly_backbone_sees_few_images(scene, monkeypatch):
     assert "3 target images" in drawn(arguments)
     assert seen == [1, 3, 3, 3, 3]  # the first finds the cost
     seen.clear()
-    page = drawn(arguments | {"embeddings": {"before": torch.randn(30, 12), "after": torch.randn(30, 12)}})
+    page = drawn(
+        arguments | {"embeddings": {"before": torch.randn(30, 12).numpy(), "after": torch.randn(30, 12).numpy()}}
+    )
     assert "6 source images and 30 target images" in page
     assert seen == [1, 6, 6]
 

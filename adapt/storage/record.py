@@ -1,0 +1,108 @@
+"""`run.json`, typed. Reading it takes no torch. A field that was added after format 1 has a default."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from uda.adapt.config.settings import Recipe
+from uda.errors import InputError
+from uda.images import ReadOptions
+from uda.infer.label_free.estimate import Estimate
+from uda.infer.runs.folder import RECORD, Location, check_format, find_run
+from uda.models.architecture import MODULES, Architecture
+
+RUN_FORMAT = 1
+Verdict = Literal["improved", "unchanged", "unclear"]
+Stored = TypeVar("Stored")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run was asked for: enough to start it again, unless some of it was `in_memory`."""
+
+    source: list[str]
+    target: list[str]
+    options: ReadOptions
+    recipe: str
+    settings: dict[str, Any]
+    """Only those that the user set."""
+    model: str | dict[str, Any] | None = None
+    """A run folder, or the description of the user's own classifier."""
+    backbone_weights: str | None = None
+    in_memory: tuple[str, ...] = ()
+    """The arguments that were Python objects, such as a dataset, which no path names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What came of a run. The figures are for the target, so a run with no target has none."""
+
+    method: str
+    shipped: str
+    """Which candidate the run holds: the method's name, `source-only` or `batch-norm`."""
+    choice: str
+    """Which network was trained, and why."""
+    verdict: Verdict | None
+    reason: str | None = None
+    reason_code: str | None = None
+    """Why that candidate and that verdict: a sentence for people, and a word for programs."""
+    lsd: float | None = None
+    estimated_accuracy: Estimate | None = None
+    collapsed: bool | None = None
+    source_only_lsd: float | None = None
+    source_only_estimated_accuracy: Estimate | None = None
+    skipped: int
+    """How many images could not be read. `skipped.json` in the run lists them."""
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    format: int = RUN_FORMAT
+    result: Summary
+    command: str
+    inputs: Inputs
+    settings: Recipe
+    device: str
+    processes: int
+    versions: dict[str, str]
+    fingerprints: dict[str, str]
+    """A hash of the images that were used, for `source` and `target`."""
+    frozen_precision: str | None
+    classes: list[str]
+    architecture: Architecture
+    statistics: bool
+    """Whether the run holds class statistics."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    record: RunRecord
+
+    @property
+    def of_modules(self) -> bool:
+        """Only the user's code can rebuild such a network, so the run is used through its ONNX files."""
+        return self.record.architecture.backbone == MODULES
+
+
+def open_run(location: Location | None = None) -> Run:
+    """The run at `location`, or else the latest one. One that did not finish is an error."""
+    folder = find_run(location)
+    return Run(folder, read_json(folder / RECORD, RunRecord))
+
+
+def read_json(path: Path, kind: type[Stored]) -> Stored:
+    try:
+        stored = json.loads(path.read_bytes())  # msgspec's own decoder refuses file names that are not Unicode
+        if isinstance(stored, Mapping) and "format" in stored:
+            check_format(stored["format"], RUN_FORMAT, path.parent)
+        return msgspec.convert(stored, kind)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} is damaged, or was not written by uda: {error}") from error
