@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from uda.adapt import Trained, export, score
-from uda.adapt.api import export as exporting
+from uda.adapt.storage import onnx_file as exporting
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
 from uda.infer.session import Session
