@@ -81,6 +81,8 @@ def _show_figures(result: "Evaluation", terminal: "Terminal") -> None:
         terminal.note(f"Determinacy {result.determinacy:.1%}: right predictions with a probability of 0.9 or more")
     terminal.note(f"Diversity {result.diversity:.1%}: accuracy on the classes with the fewest images")
     if paired := result.comparison:
+        if rounding := paired.rounding(result.accuracy):
+            terminal.note(rounding)
         difference, low, high = (100 * x for x in (paired.difference, paired.difference_low, paired.difference_high))
         terminal.note(
             f"Source-only {paired.source_only_accuracy:.1%}; difference {difference:+.1f} points "

@@ -1,6 +1,6 @@
 """`evaluate`. Only comparing a run with its source-only model needs torch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from uda.adapt.storage.record import Run, open_run
 from uda.errors import InputError
 from uda.images import ImageSet, ReadOptions, open_images
 from uda.infer.metrics.evaluation import Evaluation, evaluate_pairs
+from uda.infer.metrics.paired import BeforeAndAfter, Paired
 from uda.infer.outputs import Classified
 from uda.infer.predictor import Predictor
-from uda.infer.runs.folder import RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, Location
+from uda.infer.runs.folder import EXPORTED, RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, Location
 from uda.progress import SILENT, Reporter
 
-Pairs = Iterable[tuple[Classified, int | None]]
+Pairs = Iterable[Paired]
 
 
 def evaluate(
@@ -48,7 +49,7 @@ def evaluate(
     excuse = None
     run = open_run(found) if isinstance(found, Path) and found.is_dir() else None
     if run and run.record.result.verdict:  # a run with no target has none
-        paired = _paired(run, records, images, device)
+        paired = _paired(run, records, metadata.precision, images, device)
         pairs, excuse = (pairs, paired) if isinstance(paired, str) else (paired, None)
     result = evaluate_pairs(str(found), reporter.track(pairs, "Evaluating", images.count), metadata.classes)
     result = replace(result, unlabelled=images.unlabelled, no_comparison=excuse)
@@ -57,23 +58,30 @@ def evaluate(
     return result
 
 
-def _paired(run: Run, records: Iterable[Classified], images: ImageSet, device: str) -> Pairs | str:
-    """Each record with the source-only model's class, or else a sentence that says why that cannot be had."""
+def _paired(run: Run, records: Iterable[Classified], precision: str, images: ImageSet, device: str) -> Pairs | str:
+    """Each record with both models' classes, or else a sentence that says why that cannot be had."""
     if run.record.result.shipped == SOURCE_ONLY:
         return "The run kept the source-only model, so there is nothing to compare it with."
-    if (run.folder / SOURCE_ONLY_EXPORTED).is_file():
-        others = Predictor(run.folder / SOURCE_ONLY_EXPORTED, device=device).records(images)
-        return (
-            (record, int(other.outputs.probabilities.argmax())) if other.outputs else (other, None)
-            for record, other in zip(records, others, strict=True)
-        )
+    if (run.folder / SOURCE_ONLY_EXPORTED).is_file() and (run.folder / EXPORTED).is_file():
+        return _from_files(run.folder, records, precision, images, device)
     if not (run.folder / SOURCE_ONLY_WEIGHTS).is_file():
         return "The run holds no source-only model to compare with. `uda train` makes one that you can evaluate."
     try:
         from uda.adapt.storage.source_only import with_baseline
     except ModuleNotFoundError as error:  # an installation made only for serving
         return f"Comparing with the source-only model needs the package '{error.name}', which is not installed."
-    return with_baseline(records, run.folder, device)
+    return with_baseline(records, run.folder, precision, device)
+
+
+def _from_files(
+    run: Path, records: Iterable[Classified], precision: str, images: ImageSet, device: str
+) -> Iterator[Paired]:
+    """The source-only file is in fp32, so the adapted model's fp32 file stands in for one that is not."""
+    names = [SOURCE_ONLY_EXPORTED] if precision == "fp32" else [SOURCE_ONLY_EXPORTED, EXPORTED]
+    others = [Predictor(run / name, device=device).records(images) for name in names]
+    for record, before, *unrounded in zip(records, *others, strict=True):
+        outputs = before.outputs, (unrounded or [record])[0].outputs
+        yield record, BeforeAndAfter(*(int(one.probabilities.argmax()) for one in outputs)) if all(outputs) else None
 
 
 def _report_path(path: Path) -> Path:

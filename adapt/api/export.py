@@ -1,6 +1,6 @@
 """Writing a model as one ONNX file, which is checked before it gets its name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from uda.adapt.api.defaults import Inputs
 from uda.adapt.config.own_model import Model, OwnModel
 from uda.adapt.data.frozen_pass import probe_images
 from uda.adapt.onnx_export.reduced_precision import FEWEST_IMAGES, MOST_IMAGES, Fidelity, narrow
@@ -18,7 +17,7 @@ from uda.adapt.storage.onnx_file import converted, described, write_file
 from uda.adapt.storage.record import Run, open_run
 from uda.adapt.storage.trained import Trained
 from uda.errors import InputError, RunError
-from uda.images import ImageSet, ReadOptions, Resize, open_images, ordered_map
+from uda.images import ImageSet, Input, ReadOptions, Resize, open_images, ordered_map
 from uda.infer.predictor import Predictor
 from uda.infer.runs.exports import FILES, serve
 from uda.infer.runs.folder import EXPORTED, Location, is_latest, is_model_file
@@ -47,7 +46,7 @@ def export(
     out: Location | None = None,
     *,
     precision: str = "fp32",
-    target: Inputs | None = None,
+    target: Input | Sequence[Input] | None = None,
     options: ReadOptions | None = None,
     reporter: Reporter = SILENT,
 ) -> Exported:

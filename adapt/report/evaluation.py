@@ -56,12 +56,15 @@ def _figures(result: Evaluation) -> Iterator[Html]:
 def _comparison(paired: Comparison, accuracy: float) -> Html:
     tone: Tone = "doubt" if not paired.significant else "good" if paired.difference > 0 else "bad"
     interval = f"95% interval: {100 * paired.difference_low:+.1f} to {100 * paired.difference_high:+.1f}"
+    accuracies = change(f"{paired.source_only_accuracy:.1%}", f"{paired.adapted_accuracy:.1%}")
     figures = [
-        tile("Accuracy", change(f"{paired.source_only_accuracy:.1%}", f"{accuracy:.1%}"), "Source-only, then adapted"),
+        tile("Accuracy", accuracies, "Source-only, then adapted"),
         tile("Difference", f"{100 * paired.difference:+.1f} points", interval),
         tile("Fixed and broken", f"{paired.fixed:,} and {paired.broken:,}", f"McNemar's exact test: {paired.p_text}"),
     ]
-    caveat = note("This holds for the whole target if these images are a random sample of it.")
+    caveat = note(
+        "This holds for the whole target if these images are a random sample of it. ", paired.rounding(accuracy)
+    )
     return section(
         "Did adapting help?", "", tag("p", paired.conclusion, kind=f"finding {tone}"), tiles(figures), caveat
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from uda.images import check_readable, match_classes
-from uda.infer.metrics.paired import Z95, Comparison, compare
+from uda.infer.metrics.paired import Z95, Comparison, Paired, compare
 from uda.infer.outputs import Classified
 
 CONFIDENT = 0.9
@@ -68,13 +68,13 @@ def evaluate_records(model: str, records: Iterable[Classified], classes: list[st
     return evaluate_pairs(model, ((record, None) for record in records), classes)
 
 
-def evaluate_pairs(model: str, pairs: Iterable[tuple[Classified, int | None]], classes: list[str]) -> Evaluation:
-    """Each record comes with the class that the source-only model gives its image, if there is such a model."""
+def evaluate_pairs(model: str, pairs: Iterable[Paired], classes: list[str]) -> Evaluation:
+    """Each record comes with the classes of its image before and after adapting, if there is a source-only model."""
     cells: Counter[tuple[int, int]] = Counter()
     outcomes: Counter[tuple[bool, bool]] = Counter()
     index: dict[str, int] = {}
     skipped, confident = [], 0
-    for record, baseline in pairs:
+    for record, both in pairs:
         assert record.label is not None
         if record.label not in index:
             index[record.label] = _class_of(record.label, classes)
@@ -84,8 +84,8 @@ def evaluate_pairs(model: str, pairs: Iterable[tuple[Classified, int | None]], c
         label, predicted = index[record.label], int(record.outputs.probabilities.argmax())
         cells[label, predicted] += 1
         confident += predicted == label and bool(record.outputs.probabilities[predicted] >= CONFIDENT)
-        if baseline is not None:
-            outcomes[baseline == label, predicted == label] += 1
+        if both:
+            outcomes[both.before == label, both.after == label] += 1
     count = cells.total()
     check_readable(count, skipped, "the labelled data")
     totals: Counter[int] = Counter()
@@ -95,6 +95,7 @@ def evaluate_pairs(model: str, pairs: Iterable[tuple[Classified, int | None]], c
     by_class = {classes[label]: cells[label, label] / images for label, images in totals.items()}
     few = sorted(totals.values())[(len(totals) - 1) // 4]
     rare = [label for label, images in totals.items() if images <= few]
+    fixed, broken = outcomes[False, True], outcomes[True, False]
     return Evaluation(
         model,
         right / count,
@@ -109,7 +110,7 @@ def evaluate_pairs(model: str, pairs: Iterable[tuple[Classified, int | None]], c
         rare_classes=[classes[label] for label in rare],
         classes=classes,
         skipped=skipped,
-        comparison=compare(right, outcomes[False, True], outcomes[True, False], count) if outcomes else None,
+        comparison=compare(outcomes[True, True] + fixed, fixed, broken, outcomes.total()) if outcomes else None,
     )
 
 

@@ -2,9 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from uda.infer.outputs import Classified
 
 Z95 = 1.96
 _LEVEL = 0.05
+
+
+class BeforeAndAfter(NamedTuple):
+    """The classes that the source-only and the adapted model give an image, when both run in the same precision."""
+
+    before: int
+    after: int
+
+
+Paired = tuple[Classified, BeforeAndAfter | None]
 
 
 @dataclass(frozen=True)
@@ -12,6 +25,8 @@ class Comparison:
     """The adapted model against the source-only one."""
 
     source_only_accuracy: float
+    adapted_accuracy: float
+    """In the source-only model's precision, so it may differ from the accuracy of an int8 or fp16 file."""
     fixed: int
     broken: int
     """Images that only the adapted model gets right, and that only the source-only model does."""
@@ -31,6 +46,15 @@ class Comparison:
     def p_text(self) -> str:
         return "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
 
+    def rounding(self, accuracy: float) -> str:
+        """What to tell a reader who has seen the served file's `accuracy`, if that is not the one compared."""
+        if accuracy == self.adapted_accuracy:
+            return ""
+        return (
+            f"Both models are compared in fp32, where the adapted one has {self.adapted_accuracy:.1%}. "
+            f"The exported file's lower precision makes that {accuracy:.1%}."
+        )
+
 
 def compare(right: int, fixed: int, broken: int, count: int) -> Comparison:
     """`right` is how many of the `count` images the adapted model gets right."""
@@ -42,7 +66,8 @@ def compare(right: int, fixed: int, broken: int, count: int) -> Comparison:
     else:
         outcome = "helped" if fixed > broken else "did harm"
         conclusion = f"Adapting {outcome}: it {changes}, which is unlikely to be chance."
-    return Comparison((right - fixed + broken) / count, fixed, broken, difference, low, high, p_value, conclusion)
+    accuracies = (right - fixed + broken) / count, right / count
+    return Comparison(*accuracies, fixed, broken, difference, low, high, p_value, conclusion)
 
 
 def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 import safetensors.torch
 
@@ -56,6 +57,38 @@ def test_an_exported_source_only_model_is_preferred(run, patterns):
     shutil.copy(run / "model.onnx", run / "source-only.onnx")
     result = evaluate(patterns.labelled, run)
     assert (result.comparison.source_only_accuracy, result.comparison.p_value) == (result.accuracy, 1)
+
+
+def serve_a_lossy_file(run):
+    """As int8 might be at its worst: it gives every class the next one's probability."""
+    model = onnx.load(run / "model.onnx")
+    for node in model.graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["exact" if name == "probabilities" else name for name in names]
+    model.graph.initializer.append(onnx.helper.make_tensor("order", onnx.TensorProto.INT64, [3], [1, 2, 0]))
+    model.graph.node.append(onnx.helper.make_node("Gather", ["exact", "order"], ["probabilities"], axis=1))
+    for entry in model.metadata_props:
+        entry.value = entry.value.replace('"fp32"', '"int8"')
+    onnx.save(model, run / "model.int8.onnx")
+    (run / "exported").write_text("int8")
+
+
+@pytest.mark.parametrize("source_only", ["weights", "file"])
+def test_what_int8_loses_is_not_charged_to_adapting(run, patterns, source_only):
+    """Adapting changed nothing here: the source-only model is the shipped one."""
+    from uda.adapt import Trained
+
+    exact = evaluate(patterns.labelled, run / "model.onnx").accuracy
+    edit_record(run, lambda record: record["architecture"].update(tune=1))
+    tail = {name: value.clone() for name, value in Trained.load(run).network.tail().state_dict().items()}
+    safetensors.torch.save_file(tail, run / "source-only.safetensors")
+    if source_only == "file":
+        shutil.copy(run / "model.onnx", run / "source-only.onnx")
+    serve_a_lossy_file(run)
+    result = evaluate(patterns.labelled, run, report="e.html")
+    assert result.accuracy < exact - 0.3
+    assert (result.comparison.fixed, result.comparison.broken, result.comparison.adapted_accuracy) == (0, 0, exact)
+    assert "compared in fp32" in Path("e.html").read_text(encoding="utf-8")
 
 
 def test_a_run_with_nothing_to_compare_says_why(run, patterns):

@@ -5,7 +5,7 @@ from sklearn import metrics
 
 from uda.images import InputError
 from uda.infer.metrics.evaluation import evaluate_pairs, evaluate_records
-from uda.infer.metrics.paired import compare, mcnemar, paired_interval
+from uda.infer.metrics.paired import BeforeAndAfter, compare, mcnemar, paired_interval
 from uda.infer.outputs import Outputs
 from uda.infer.stream import Record
 
@@ -20,7 +20,7 @@ def test_the_figures_match_scikit_learn_and_scipy():
     records = [
         Record("", classes[label], outputs=Outputs(row, 0, None)) for label, row in zip(labels, chances, strict=True)
     ]
-    result = evaluate_pairs("", zip(records, baseline.tolist(), strict=True), classes)
+    result = evaluate_pairs("", zip(records, map(BeforeAndAfter, baseline, predicted), strict=True), classes)
 
     right, was_right = predicted == labels, baseline == labels
     wilson = stats.binomtest(right.sum(), len(right)).proportion_ci(method="wilson")

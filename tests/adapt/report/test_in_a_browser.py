@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 from uda.adapt.report.evaluation import write_evaluation_report
 from uda.adapt.report.run import write_run_report
 from uda.infer.metrics.evaluation import evaluate_pairs
+from uda.infer.metrics.paired import BeforeAndAfter
 from uda.infer.outputs import Outputs
 from uda.infer.stream import Record
 
@@ -96,7 +97,7 @@ def test_hostile_names_in_a_run_stay_text(show, scene, classes):
 def test_hostile_names_in_an_evaluation_stay_text(show):
     classes = [f"{HOSTILE}{number}" for number in range(60)]
     pairs = [
-        (Record("a", name, outputs=Outputs(np.eye(60)[place // 2 * 2], 0, None)), 0)
+        (Record("a", name, outputs=Outputs(np.eye(60)[place // 2 * 2], 0, None)), BeforeAndAfter(0, place // 2 * 2))
         for place, name in enumerate(classes)
     ]
     pairs.append((Record(HOSTILE, classes[0], error="empty file"), None))
