@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from rich.filesize import decimal
 from torch import Tensor
 
 from uda.adapt.data.cache import cache_folder
@@ -120,6 +121,6 @@ def collect(records: Iterable[Record[NDArray[Any]]], what: str, expected: int | 
 def _check_room(needed: int, what: str) -> None:
     if needed > (free := shutil.disk_usage(cache_folder()).free):
         raise RunError(
-            f"Training on {what} needs {needed / 1e9:.1f} GB in {cache_folder()}, and {free / 1e9:.1f} GB are free. "
+            f"Training on {what} needs {decimal(needed)} in {cache_folder()}, and {decimal(free)} are free. "
             "Set UDA_CACHE to a folder on a larger disk, or use --tune head or a smaller --image-size."
         )

@@ -26,6 +26,7 @@ from uda.progress import Reporter
 _INT8_AGREEMENT = 0.97
 _INT8_VERSION = 2  # part of cache keys: raise it whenever the int8 graph would give other features
 _OUTPUT = "output"
+_FELL_BACK = "fp32"  # marks what is cached under an int8 key, though int8 was not close enough
 
 Embedded = Record[NDArray[Any]]
 
@@ -38,7 +39,7 @@ class FrozenPass:
         self._prefix = network.prefix()
         self._resize = network.architecture.resize
         self._forward: Callable[[NDArray[np.uint8]], NDArray[Any]] | None = None
-        self._lock = threading.Lock()
+        self._lock, self._fell_back = threading.Lock(), False
 
     def __call__(self, samples: Iterable[Sample], *, vary_background: bool = False) -> Iterator[Embedded]:
         if not len(self._prefix):
@@ -53,19 +54,28 @@ class FrozenPass:
         with closing(Cache()) as cache:
 
             def known(key: bytes) -> NDArray[Any] | None:
-                value = cache.get(prefix + key)
-                return safetensors.numpy.load(value)[_OUTPUT] if value else None
+                entry = safetensors.numpy.load(value) if (value := cache.get(prefix + key)) else {}
+                if _FELL_BACK in entry:
+                    self._fell_back = True
+                return entry.get(_OUTPUT)
 
             def loader(sample: Sample) -> Embedded:
                 return load(sample, self._resize, vary_background=vary_background, known=known)
 
             for record in stream(samples, loader, self._compute, on_gpu=self._device.type != "cpu"):
                 if record.pixels is not None and record.outputs is not None:
-                    cache.put(prefix + record.key, safetensors.numpy.save({_OUTPUT: record.outputs}))
+                    mark = {_FELL_BACK: np.ones(1, bool)} if self._fell_back else {}
+                    cache.put(prefix + record.key, safetensors.numpy.save({_OUTPUT: record.outputs} | mark))
                 yield record
+
+    @property
+    def precision_used(self) -> str:
+        """For the images so far."""
+        return "fp32" if self._fell_back else self.precision
 
     @cached_property
     def precision(self) -> str:
+        """The one to try on this device."""
         if self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
             return "bf16"
         if self._device.type == "cpu" and self._network.backbone.is_transformer:
@@ -110,12 +120,15 @@ class FrozenPass:
         return output.float().cpu().numpy()
 
     def _graph(self) -> bytes:
+        keys = {False: self._key, True: self._key + _FELL_BACK.encode()}
         with closing(Cache()) as cache:
-            graph = cache.get(self._key)
-            if graph is None:
-                with self._reporter.task("Preparing the backbone for this processor"):
-                    graph = self._convert()
-                cache.put(self._key, graph)
+            for fell_back, key in keys.items():
+                if graph := cache.get(key):
+                    self._fell_back = fell_back
+                    return graph
+            with self._reporter.task("Preparing the backbone for this processor"):
+                graph = self._convert()
+            cache.put(keys[self._fell_back], graph)
         return graph
 
     def _convert(self) -> bytes:
@@ -128,7 +141,8 @@ class FrozenPass:
         quantised = with_scales_from_the_image(exact, LARGEST_WEIGHT[self.precision])
         pattern = probe_images(self._resize.size, 1)
         ours, theirs = Session(quantised, "cpu")(pattern)[_OUTPUT].ravel(), self._in_torch(pattern).ravel()
-        return quantised if ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs) else exact
+        self._fell_back = not ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs)
+        return exact if self._fell_back else quantised
 
 
 def weights_digest(module: torch.nn.Module, settings: str = "") -> bytes:

@@ -49,7 +49,7 @@ class Finished:
             processes=trainer.processes.size,
             versions={name: importlib.metadata.version(name) for name in _LIBRARIES},
             fingerprints=fingerprints,
-            frozen_precision=frozen.precision if start.network.frozen else None,
+            frozen_precision=frozen.precision_used if start.network.frozen else None,
             classes=start.classes,
             architecture=start.network.architecture,
             statistics=bool(shipped.statistics),

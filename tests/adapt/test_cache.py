@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from uda.adapt import Trained
+from uda.adapt import Trained, train
 from uda.adapt.data.cache import Cache, cache_status, clear_cache
 from uda.adapt.data.frozen_pass import FrozenPass
+from uda.adapt.storage.record import open_run
 from uda.images import open_images
 from uda.progress import SILENT
 
@@ -80,3 +81,12 @@ def test_features_are_reused_until_the_image_or_the_weights_change(finished, pat
     changed, cached = embed(first)
     assert not cached
     np.testing.assert_allclose(changed, features + 1, atol=0.02)
+
+
+def test_a_run_records_that_int8_fell_back_to_fp32_even_from_the_cache(finished, patterns, tiny_backbone, monkeypatch):
+    assert open_run(finished.run).record.frozen_precision != "fp32"
+    monkeypatch.setenv("UDA_CACHE", "fresh")
+    monkeypatch.setattr("uda.adapt.data.frozen_pass._INT8_AGREEMENT", 1.1)
+    for _ in ("cold", "warm"):
+        run = train(patterns.source, steps=2, device="cpu", **tiny_backbone()).run
+        assert open_run(run).record.frozen_precision == "fp32"
