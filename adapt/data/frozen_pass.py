@@ -133,12 +133,12 @@ class FrozenPass:
 
     def _convert(self) -> bytes:
         from uda.adapt.onnx_export.conversion import to_onnx
-        from uda.adapt.onnx_export.int8 import LARGEST_WEIGHT, with_scales_from_the_image
+        from uda.adapt.onnx_export.int8 import with_scales_from_the_image
 
         exact: bytes = to_onnx(self._prefix, self._resize.size, [_OUTPUT], portable=False).SerializeToString()
         if self.precision == "fp32":
             return exact
-        quantised = with_scales_from_the_image(exact, LARGEST_WEIGHT[self.precision])
+        quantised = with_scales_from_the_image(exact, _OUTPUT, reduce_range=self.precision == "int7")
         pattern = probe_images(self._resize.size, 1)
         ours, theirs = Session(quantised, "cpu")(pattern)[_OUTPUT].ravel(), self._in_torch(pattern).ravel()
         self._fell_back = not ours @ theirs >= _INT8_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs)

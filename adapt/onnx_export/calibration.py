@@ -1,52 +1,26 @@
-"""Measuring the values that flow through an ONNX graph, channel by channel."""
+"""Measuring the range of the values that flow through an ONNX graph."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
-from uda.adapt.onnx_export.layers import Floats
-from uda.images import ordered_map
-from uda.infer.session import Session
+from uda.infer.session import INPUT
+
+Images = Sequence[NDArray[np.uint8]]
 
 
-@dataclass(frozen=True)
-class Spread:
-    """One tensor's values. `least` and `most` are shaped (images, channels)."""
+def calibrate(content: bytes, kinds: Collection[str], images: Images) -> Any:
+    """onnxruntime's `TensorsData`: the least and greatest value of each tensor that a node of these `kinds` touches."""
+    from onnxruntime.quantization import create_calibrator
 
-    least: Floats
-    most: Floats
-    mean: Floats
-
-    def rescaled(self, shift: Floats | float, scale: Floats | float) -> "Spread":
-        return Spread(*((values - shift) / scale for values in (self.least, self.most, self.mean)))
-
-    @property
-    def reach(self) -> Floats:
-        """The largest magnitude in each channel."""
-        return np.maximum(-self.least, self.most).max(axis=0)
-
-
-def calibrate(
-    content: bytes, channel_axes: Mapping[str, int | None], images: Iterable[NDArray[np.uint8]]
-) -> dict[str, Spread]:
-    """The spread of each named tensor over the `images`. With None for an axis, the tensor counts as one channel."""
-    model = onnx.load_from_string(content)
-    model.graph.ClearField("output")
-    model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in channel_axes)
-    session = Session(model.SerializeToString(), "cpu")
-
-    def measure(image: NDArray[np.uint8]) -> list[Floats]:
-        summaries = []
-        for values, axis in zip(session(image[None]).values(), channel_axes.values(), strict=True):
-            others = None if axis is None else tuple(np.delete(np.arange(values.ndim), axis))
-            summaries.append(np.reshape([values.min(others), values.max(others), values.mean(others)], (3, -1)))
-        return summaries
-
-    by_tensor = (np.stack(summaries, axis=1) for summaries in zip(*ordered_map(measure, images), strict=True))
-    return {
-        name: Spread(least, most, mean.mean(axis=0))
-        for name, (least, most, mean) in zip(channel_axes, by_tensor, strict=True)
-    }
+    feeds = ({INPUT: image[None]} for image in images)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.onnx")).write_bytes(content)
+        calibrator = create_calibrator(path, list(kinds), str(Path(folder, "measuring.onnx")))
+        calibrator.collect_data(SimpleNamespace(get_next=lambda: next(feeds, None)))
+        return calibrator.compute_data()

@@ -10,20 +10,18 @@ import onnx
 import torch
 from torch import nn
 
-from uda.adapt.onnx_export.attention import with_split_attention
 from uda.errors import RunError
 from uda.infer.session import INPUT
 
 OPSET = 20
-_FUSED_ATTENTION_OPSET = 23
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter logs advice that is meant for whoever calls it, not for our users."""
+def quiet() -> Iterator[None]:
+    """The exporter and the quantiser log advice that is meant for whoever calls them, not for our users."""
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
-    placeholder = logging.NullHandler()  # or its `logging.warning` would configure the user's root logger
+    placeholder = logging.NullHandler()  # or their `logging.warning` would configure the user's root logger
     logging.root.addHandler(placeholder)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -48,20 +46,18 @@ def _uncollected() -> Iterator[None]:
 def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, portable: bool) -> onnx.ModelProto:
     """A self-contained graph that takes (batch, size, size, 3) bytes.
 
-    A `portable` one takes any batch, and keeps to operators that other runtimes have. The other kind is for this
-    machine's onnxruntime alone: it takes one image, converts sooner and runs faster.
+    A `portable` one takes any batch. The other kind takes one image, converts sooner and runs faster.
     """
-    ready = with_split_attention(module, fused=not portable)
     example = torch.zeros(2 if portable else 1, image_size, image_size, 3, dtype=torch.uint8)
     try:
-        with _quiet(), _uncollected():
+        with quiet(), _uncollected():
             program = torch.onnx.export(
-                ready.eval(),
+                module.eval(),
                 (example,),
                 input_names=[INPUT],
                 output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},) if portable else None,
-                opset_version=OPSET if portable or ready is module else _FUSED_ATTENTION_OPSET,
+                opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
             )

@@ -1,13 +1,14 @@
-"""Rewriting an ONNX backbone in half precision, wherever its values fit."""
+"""An ONNX backbone in half precision, by onnxruntime, wherever its values fit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
-import onnx_ir as ir
-from numpy.typing import NDArray
+import onnx
+from onnx import numpy_helper
 
-from uda.adapt.onnx_export.calibration import calibrate
-from uda.adapt.onnx_export.layers import add, backbone_nodes, closed, constant, opened, redirect, stored
+from uda.adapt.onnx_export.calibration import Images, calibrate
+from uda.adapt.onnx_export.conversion import quiet
+from uda.adapt.onnx_export.layers import backbone_nodes
 
 # Those with a half-precision kernel on CUDA and nothing to accumulate in it. The rest stay in fp32.
 _KINDS = {
@@ -23,47 +24,26 @@ _LARGEST_VALUE = _LARGEST_WEIGHT / 4
 class HalfPrecision:
     """Makes graphs whose input, head and outputs are as they were."""
 
-    def __init__(self, content: bytes, images: Sequence[NDArray[np.uint8]]) -> None:
-        self._content = content
-        nodes = [node for node in backbone_nodes(opened(content).graph) if node.op_type in _KINDS and _floats(node)]
-        flowing = {str(value.name): None for node in nodes for value in _floats(node) if constant(value) is None}
-        spreads = calibrate(content, flowing, images)
-
-        def fits(value: ir.Value) -> bool:
-            if (weights := constant(value)) is not None:
-                return bool(np.abs(weights).max(initial=0) <= _LARGEST_WEIGHT)
-            return bool(spreads[str(value.name)].reach.max() <= _LARGEST_VALUE)
-
-        self.parts = [str(node.name) for node in nodes if all(map(fits, _floats(node)))]
+    def __init__(self, content: bytes, images: Images) -> None:
+        self._content, graph = content, onnx.load_from_string(content).graph
+        ranges = calibrate(content, _KINDS, images)
+        large = {name for name, seen in ranges.items() if not np.abs(seen.range_value).max() <= _LARGEST_VALUE}
+        for weight in graph.initializer:
+            if np.abs(numpy_helper.to_array(weight)).max(initial=0) > _LARGEST_WEIGHT:
+                large.add(weight.name)
+        floats = [node for node in backbone_nodes(graph) if node.op_type in _KINDS and node.output[0] in ranges]
+        self.parts = [node.name for node in floats if large.isdisjoint([*node.input, *node.output])]
 
     def __call__(self, parts: Collection[str]) -> bytes:
         """The graph with just these nodes in fp16."""
-        model = opened(self._content)
-        graph = model.graph
-        halves: dict[ir.Value, ir.Value] = {}
-        for node in [node for node in graph if node.name in parts]:
-            for position, value in enumerate(node.inputs):
-                if value is not None and value.dtype == ir.DataType.FLOAT:
-                    if value not in halves:
-                        halves[value] = _halved(graph, value)
-                    node.replace_input_with(position, halves[value])
-            for half in node.outputs:
-                readers = half.consumers()
-                whole = add(graph, "Cast", half, to=ir.DataType.FLOAT)  # dropped if every reader is in fp16 too
-                redirect(half, whole, readers)
-                whole.type, half.type = ir.TensorType(ir.DataType.FLOAT), ir.TensorType(ir.DataType.FLOAT16)
-                halves[whole] = half
-        return closed(model)
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
 
-
-def _floats(node: ir.Node) -> list[ir.Value]:
-    """Its fp32 inputs and outputs, or none unless all its outputs are."""
-    if any(value.dtype != ir.DataType.FLOAT for value in node.outputs):
-        return []
-    return [value for value in (*node.inputs, *node.outputs) if value is not None and value.dtype == ir.DataType.FLOAT]
-
-
-def _halved(graph: ir.Graph, value: ir.Value) -> ir.Value:
-    if (weights := constant(value)) is not None:
-        return stored(graph, weights.astype(np.float16))
-    return add(graph, "Cast", value, to=ir.DataType.FLOAT16)
+        exact = onnx.load_from_string(self._content)
+        others = [node.name for node in exact.graph.node if node.name not in parts]
+        with quiet():
+            half = OnnxModel(convert_float_to_float16(exact, keep_io_types=True, node_block_list=others))
+            half.remove_cascaded_cast_nodes()  # or values would pass through fp16 between two fp32 nodes
+            half.topological_sort()
+        half.model.graph.ClearField("value_info")  # it leaves some of the types out of date
+        return bytes(half.model.SerializeToString())

@@ -1,22 +1,20 @@
 """Choosing how much of an exported model can go to int8 or fp16 without changing its answers."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from uda.adapt.onnx_export.calibration import Images
 from uda.adapt.onnx_export.fp16 import HalfPrecision
 from uda.adapt.onnx_export.int8 import FixedScales
-from uda.adapt.onnx_export.layers import Floats
 from uda.errors import RunError
 from uda.images import ordered_map
+from uda.infer.label_free.statistics import Floats
 from uda.infer.outputs import ArrayOutputs, Outputs, concatenated
 from uda.infer.session import Session
 from uda.progress import SILENT, Reporter
-
-Images = Sequence[NDArray[np.uint8]]
 
 FEWEST_IMAGES, MOST_IMAGES = 16, 288
 _CALIBRATION_IMAGES, _RANKING_IMAGES = 32, 6
@@ -72,7 +70,7 @@ def narrow(content: bytes, precision: str, images: Images, reporter: Reporter) -
     for parts in _ever_fewer(narrower, content, calibration, reporter):
         narrowed = narrower(set(parts))
         ours = _outputs(narrowed, others, f"Checking {precision} against it", reporter).probabilities
-        fidelity = _compare(ours, exact, 1 - len(parts) / len(narrower.parts))
+        fidelity = compare(ours, exact, 1 - len(parts) / len(narrower.parts))
         if fidelity.is_enough:
             return narrowed, fidelity
         reporter.note(f"Not close enough with {fidelity.float_share:.0%} of the layers in fp32: {fidelity}.")
@@ -107,7 +105,7 @@ def _outputs(content: bytes, images: Images, task: str = "", reporter: Reporter 
     return concatenated(list(results))
 
 
-def _compare(ours: Floats, exact: Floats, float_share: float) -> Fidelity:
+def compare(ours: Floats, exact: Floats, float_share: float) -> Fidelity:
     labels, differences = ours.argmax(axis=1), np.abs(ours - exact)
     return Fidelity(
         images=len(exact),

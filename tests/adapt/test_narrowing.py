@@ -10,14 +10,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from onnx import helper, numpy_helper
 
 from uda.adapt import export, predict
 from uda.adapt.data.frozen_pass import probe_images
-from uda.adapt.onnx_export.attention import with_split_attention
 from uda.adapt.onnx_export.fp16 import HalfPrecision
-from uda.adapt.onnx_export.int8 import FixedScales
+from uda.adapt.onnx_export.int8 import FixedScales, round_kernels
 from uda.adapt.onnx_export.reduced_precision import narrow
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
@@ -63,7 +61,7 @@ def residual_network(*, offset=0.0, gain=1.0, tied=False):
 
     seen = Session(finished({"embedding": [16]}), "cpu")(IMAGES)["embedding"]
     _, _, directions = np.linalg.svd(seen - seen.mean(0))
-    weight = (directions[-3:] * 1e5 if tied else directions[:3] * 2 / (seen @ directions[0]).std()).T
+    weight = (directions[-3:] * 1e5 if tied else directions[:3] / (seen @ directions[0]).std()).T
     logits = node("MatMul", node("Sub", embedding, seen.mean(0)), weight.astype("f"))
     node("ReduceMax", node("Softmax", logits, name="probabilities"), np.array([1]), keepdims=0, name="lsd")
     return finished({"probabilities": [3], "lsd": [], "embedding": [16]})
@@ -94,6 +92,28 @@ def test_convolutions_stay_in_bytes_from_first_to_last_and_cannot_overflow():
     assert (ran["QLinearConv"], ran["QLinearAdd"], ran["QuantizeLinear"], ran["DequantizeLinear"]) == (6, 1, 1, 1)
     weights = [numpy_helper.to_array(weight) for weight in onnx.load_from_string(narrowed).graph.initializer]
     assert max(np.abs(weight).max() for weight in weights if weight.dtype == np.int8) == 64
+
+
+def test_edge_filters_still_give_zero_on_a_flat_colour():
+    weight = np.random.default_rng(0).normal(size=(16, 8, 3, 3)).astype("f")
+    weight -= weight.mean(axis=(2, 3), keepdims=True)
+    steps = np.abs(weight).max(axis=(1, 2, 3), keepdims=True) / 64
+    whole = round_kernels(weight) / steps
+    np.testing.assert_allclose(whole, np.rint(whole), atol=1e-4)
+    assert np.abs(whole - weight / steps).max() < 1
+    assert np.rint(weight / steps).sum(axis=(2, 3)).any() and not np.rint(whole).sum(axis=(2, 3)).any()
+
+
+def test_onnxruntime_keeps_the_kernels_as_they_were_rounded():
+    exact = residual_network()
+    narrower = FixedScales(exact, IMAGES[:16])
+    before, after = (
+        {weight.name: numpy_helper.to_array(weight) for weight in onnx.load_from_string(content).graph.initializer}
+        for content in (exact, narrower(narrower.parts))
+    )
+    for name in [name for name, weight in before.items() if weight.shape[2:] == (3, 3)]:
+        stored = after[f"{name}_quantized"] * after[f"{name}_scale"][:, None, None, None]
+        np.testing.assert_allclose(stored, round_kernels(before[name]), atol=1e-6)
 
 
 def test_a_layer_that_is_left_out_really_runs_in_float():
@@ -134,19 +154,6 @@ def test_an_int8_file_gives_the_same_answers_in_floating_point_as_on_a_gpu():
     np.testing.assert_allclose(expanded.run(None, {"images": IMAGES})[2], embeddings(narrowed), atol=0.01)
 
 
-@pytest.mark.parametrize("fused", [False, True])
-@pytest.mark.parametrize("options", [{"qkv_bias": True}, {"qkv_bias": False}, {"qk_norm": True}])
-def test_split_attention_computes_what_timms_does(options, fused):
-    from timm.models.vision_transformer import Block
-
-    block, tokens = Block(24, 3, **options).eval(), torch.randn(2, 5, 24)
-    attention = block.attn
-    twin = with_split_attention(block, fused=fused)
-    assert block.attn is attention
-    assert (twin is block) == ("qk_norm" in options)
-    torch.testing.assert_close(twin(tokens), block(tokens))
-
-
 @pytest.fixture
 def run(finished):
     """As if made from a user's modules, so that export starts from its model.onnx and spends no time converting."""
@@ -169,7 +176,7 @@ def test_predict_uses_what_was_just_exported_and_says_so(uda, finished, patterns
     assert labels == [row.label for row in Predictor(finished.onnx).predict(patterns.target)]
 
 
-@pytest.mark.parametrize(("precision", "kernel"), [("int8", "QGemm"), ("fp16", "Cast")])
+@pytest.mark.parametrize(("precision", "kernel"), [("int8", "MatMulIntegerToFloat"), ("fp16", "Cast")])
 def test_a_narrowed_file_is_valid_and_no_image_depends_on_its_batch(run, patterns, precision, kernel):
     exported = export(run, "out.onnx", precision=precision)
     onnx.checker.check_model(exported.path, full_check=True)
