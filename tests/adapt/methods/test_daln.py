@@ -55,6 +55,7 @@ def test_half_precision_is_taken():
 
 def test_as_a_regulariser_nwd_adds_to_the_other_loss(case):
     both, first, second = (case(name).update()["target_loss"] for name in ("mcc+nwd", "mcc", "daln"))
+    assert min(first.abs(), second.abs()) > 1e-4
     assert both.item() == pytest.approx((first + second).item())
 
 

@@ -13,7 +13,7 @@ from uda.adapt.config.catalogue import METHOD_SUMMARIES, RECIPE_SUMMARIES
 from uda.adapt.config.paper_recipes import SRDA_DIGITS
 from uda.adapt.config.recipes import RECIPES
 from uda.adapt.data.features import Features
-from uda.adapt.methods import METHODS, find_methods
+from uda.adapt.methods import METHODS, Setup, Step, find_methods
 from uda.adapt.training.loop import Trainer
 from uda.images import InputError, Resize, open_images
 from uda.models.architecture import Architecture
@@ -79,22 +79,21 @@ def test_every_method_trains_every_depth_and_leaves_the_rest_frozen(tune):
     start = {key: value.clone() for key, value in network.state_dict().items()}
     with torch.no_grad():
         inputs = network.prefix()(torch.randint(256, (24, 32, 32, 3), dtype=torch.uint8))
-    source, target = domain(inputs[:12], torch.arange(12) % 3), domain(inputs[12:])
+    model, labels, target = network.tail().train(), torch.arange(12) % 3, inputs[12:]
+    recipe = replace(SRDA_DIGITS, steps=2, batch_size=4, optimiser="sgd", discriminator_width=8)
 
-    def trained(name):
-        network.load_state_dict(start)
-        recipe = replace(SRDA_DIGITS, method=name, steps=2, batch_size=4, optimiser="sgd", discriminator_width=8)
-        Trainer(CPU).fit("Training", network.tail(), recipe, source, target, find_methods(name))
-        return {key: value.clone() for key, value in network.state_dict().items()}
+    for name in NAMES:  # by its own terms alone, since the source loss would move the weights without them
+        step = Step(model, recipe, 0.5, inputs[:12], labels, target, target, torch.arange(12))
+        method = METHODS[name](Setup(recipe, model, 3))
+        terms = method.loss(step) + sum(phase.loss for phase in list(method.phases(step))[-1:])
+        assert torch.autograd.grad(terms, model.extractor_parameters()[0])[0].any(), name
 
-    plain = trained("source-only")
-    for name in NAMES:
-        weights = trained(name)
-        assert weights.keys() == start.keys(), f"{name} left layers of its own in the model"
-        assert not torch.equal(weights["head.neck.1.weight"], plain["head.neck.1.weight"]), name
-        first, last = "backbone.model.patch_embed.proj.weight", "backbone.model.norm.weight"
-        moved = [not torch.equal(weights[key], start[key]) for key in (first, last)]
-        assert moved == [tune == "all", tune != "head"], name
+    methods = find_methods("+".join(NAMES))
+    Trainer(CPU).fit("Training", model, recipe, domain(inputs[:12], labels), domain(target), methods)
+    weights = network.state_dict()
+    assert weights.keys() == start.keys(), "a method left layers of its own in the model"
+    first, last = "backbone.model.patch_embed.proj.weight", "backbone.model.norm.weight"
+    assert [not torch.equal(weights[key], start[key]) for key in (first, last)] == [tune == "all", tune != "head"]
 
 
 @pytest.mark.parametrize(("recipe", "tune"), [("default", "head"), ("daln", 1), ("srda-digits", "all")])
