@@ -2,7 +2,18 @@
 
 from uda.errors import InputError, RunError, UnreadableImage
 from uda.images.classes import MAX_CLASSES, class_names, match_classes
-from uda.images.decoding import BACKGROUND, DECODER_VERSION, MAX_PIXELS, decode, dimensions, may_be_transparent, prepare
+from uda.images.decoding import (
+    BACKGROUND,
+    DECODER_VERSION,
+    MAX_PIXELS,
+    decode,
+    decoding_key,
+    dimensions,
+    prepare,
+    usual_suffix,
+)
+from uda.images.depth import Scale
+from uda.images.depth_fitting import fit_depth
 from uda.images.inputs import Input, open_images
 from uda.images.parallel import cpu_count, ordered_map
 from uda.images.resize import Resize
@@ -20,15 +31,18 @@ __all__ = [
     "Resize",
     "RunError",
     "Sample",
+    "Scale",
     "UnreadableImage",
     "check_readable",
     "class_names",
     "cpu_count",
     "decode",
+    "decoding_key",
     "dimensions",
+    "fit_depth",
     "match_classes",
-    "may_be_transparent",
     "open_images",
     "ordered_map",
     "prepare",
+    "usual_suffix",
 ]

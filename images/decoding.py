@@ -2,28 +2,30 @@
 
 import functools
 import io
-import re
+import math
 import threading
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-from uda.errors import UnreadableImage
-from uda.images.depth import eight_bits
+from uda.errors import RunError, UnreadableImage
+from uda.images.depth import DepthRule, eight_bits
+from uda.images.formats import FORMATS
+from uda.images.rasters import Alpha, Raster, open_raster, orientation
 from uda.images.resize import Resize
 
 DECODER_VERSION = 1  # part of cache keys: raise it whenever some file would give other pixels
 MAX_PIXELS = 175_000_000  # just under the point at which Pillow itself refuses
 BACKGROUND = (255, 255, 255)
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "PPM", "TIFF")
-_USUAL = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_MAX_DECODED_BYTES = 2 * 2**30
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -44,11 +46,42 @@ def decode(data: bytes, resize: Resize, *, vary_background: bool = False) -> NDA
 
     Transparent parts are white, or with `vary_background` a colour that depends only on the visible pixels.
     """
-    with _opened(data) as image:
+    with _opened(data, resize.depth) as image:
+        if isinstance(image, Raster):
+            with _turn_for(image.size):
+                picture = _from_array(image.read(), resize.depth, image.alpha)
+                return _square(picture, image.orientation, resize, vary_background)
         if resize.draft:
             image.draft(None, (resize.draft_side, resize.draft_side))
-        with _HUGE_TURN if image.width * image.height > _HUGE_PIXELS else nullcontext():
-            return _square(_load(image, data), resize, vary_background)
+        with _turn_for(image.size):
+            image.load()
+            # Many renderers fill a TGA's fourth byte with zeros, and say in its header that it is not opacity.
+            if image.format == "TGA" and image.mode == "RGBA" and not (data[17] & 15 or image.getbbox()):
+                image.putalpha(255)
+            return _square(image, orientation(image.getexif), resize, vary_background)
+
+
+def decoding_key(data: bytes, resize: Resize, vary_background: bool) -> bytes:
+    """What decides a file's pixels, beside its content, `DECODER_VERSION` and `repr(resize)`. From its header alone.
+
+    So an opaque 8-bit image has one key as source and as target, and under every rule for deep images.
+    """
+    if data.startswith(_JPEG) or (data.startswith(_PNG) and not vary_background and data[24:25] != b"\x10"):
+        return b"\0"
+    with _opened(data) as image:
+        transparent = image.alpha is not None if isinstance(image, Raster) else image.has_transparency_data
+        rule = repr(resize.depth) if isinstance(image, Raster) or _is_deep(image) else ""
+    return bytes([vary_background and transparent]) + rule.encode()
+
+
+def deep_values(data: bytes) -> NDArray[Any] | None:
+    """The visible bands of an image file as they are stored. None for an 8-bit image."""
+    with _opened(data) as image:
+        if not isinstance(image, Raster) and not _is_deep(image):
+            return None
+        with _turn_for(image.size):
+            values = _parted(image.read(), image.alpha)[0] if isinstance(image, Raster) else np.asarray(image)
+    return None if values.dtype in (np.uint8, bool) else values
 
 
 def dimensions(data: bytes) -> tuple[int, int]:
@@ -57,31 +90,42 @@ def dimensions(data: bytes) -> tuple[int, int]:
         return image.size
 
 
-def may_be_transparent(data: bytes) -> bool:
-    """Whether `vary_background` could change an image file's pixels, from its header alone."""
+def usual_suffix(data: bytes) -> str:
+    """For an image file's format, without the dot: `jpg`."""
     with _opened(data) as image:
-        return image.has_transparency_data
+        name = image.format or ""
+    return FORMATS["JPEG" if name == "MPO" else name][0].removeprefix(".")
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def _opened(data: bytes, rule: DepthRule = "auto") -> Iterator[ImageFile.ImageFile | Raster]:
     if not data:
         raise UnreadableImage("empty file")
     _set_up_pillow()
-    formats = next(((name,) for start, name in _USUAL.items() if data.startswith(start)), None) or _all_formats()
     try:
-        image = Image.open(io.BytesIO(data), formats=formats)
-        if image.width * image.height > MAX_PIXELS:
+        image: ImageFile.ImageFile | Raster | None = open_raster(data)
+        if not isinstance(image, Raster) or (rule == "bits" and image.was_left_to_pillow):
+            usual = ("JPEG",) if data.startswith(_JPEG) else ("PNG",) if data.startswith(_PNG) else None
+            image = Image.open(io.BytesIO(data), formats=usual or _all_formats())
+        elif image.stored_bytes > _MAX_DECODED_BYTES and math.prod(image.size) <= MAX_PIXELS:
+            raise UnreadableImage(f"larger than the limit of {_MAX_DECODED_BYTES // 2**30} GiB when decoded")
+        if math.prod(image.size) > MAX_PIXELS:
             raise Image.DecompressionBombError
         yield image
     except UnidentifiedImageError:
         raise UnreadableImage("not an image in a supported format") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(_TOO_LARGE) from None
-    except MemoryError:
-        raise  # the machine's fault, not the file's: skipping the image would change the result silently
-    except Exception as error:  # Pillow's parsers raise errors of almost any type on damaged data
+    except (UnreadableImage, MemoryError):
+        raise  # the second is the machine's fault, not the file's: skipping the image would change the result silently
+    except ModuleNotFoundError as error:  # and so is this
+        raise RunError(f"Reading these images needs the package '{error.name}'. Install it with pip.") from error
+    except Exception as error:  # the parsers raise errors of almost any type on damaged data
         raise UnreadableImage(f"damaged image: {error}") from error
+
+
+def _turn_for(size: tuple[int, int]) -> AbstractContextManager[object]:
+    return _HUGE_TURN if math.prod(size) > _HUGE_PIXELS else nullcontext()
 
 
 def prepare(image: Image.Image | NDArray[Any], resize: Resize) -> NDArray[np.uint8]:
@@ -92,14 +136,14 @@ def prepare(image: Image.Image | NDArray[Any], resize: Resize) -> NDArray[np.uin
                 f"an array of {image.dtype} with shape {image.shape} is not an image: "
                 "pass numbers shaped (height, width) or (height, width, channels), with 1 to 4 channels"
             )
-        image = _from_array(image)
+        image = _from_array(image, resize.depth, "straight" if image[0, 0].size in (2, 4) else None)
     if not isinstance(image, Image.Image):
         raise UnreadableImage(f"a {type(image).__name__} is not an image: pass a Pillow image or a NumPy array")
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise UnreadableImage(_TOO_LARGE if all(image.size) else "image with no pixels")
     try:
         image.load()
-        return _square(image, resize, vary_background=False)
+        return _square(image, orientation(image.getexif), resize, vary_background=False)
     except (OSError, SyntaxError, ValueError) as error:
         raise UnreadableImage(f"damaged image: {error}") from error
 
@@ -123,50 +167,47 @@ def _all_formats() -> tuple[str, ...]:
     Image.init()
     if "HEIF" not in Image.OPEN:
         pi_heif.register_heif_opener()
-    return _FORMATS
+    return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _load(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
-    """Pillow keeps only the high byte of 16-bit colour, which for 12-bit data is nearly black.
-
-    Decoding such a file again with the opposite byte order gives the low bytes.
-    """
-    tiles = image.tile
-    layout = tiles and (tiles[0].args[0] if isinstance(tiles[0].args, tuple) else tiles[0].args)
-    image.load()
-    if not isinstance(layout, str) or not re.fullmatch("RGBA?;16[BLN]", layout):
-        return image
-    high = np.asarray(image)
-    if high[..., :3].max() >= 64:
-        return image
-    swapped = layout[:-1] + ("L" if layout.endswith("B") else "B")
-    again = Image.open(io.BytesIO(data), formats=_all_formats())
-    again.tile = [t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped) for t in again.tile]
-    whole = _from_array(high.astype(np.uint16) << 8 | np.asarray(again))
-    whole.info = image.info
-    return whole
+def _from_array(values: NDArray[Any], rule: DepthRule, alpha: Alpha) -> Image.Image:
+    colours, opacity = _parted(values, alpha)
+    bands = [eight_bits(colours, rule)]
+    if colours.shape[2] == 2:
+        bands.append(np.zeros(colours.shape[:2], np.uint8))
+    if opacity is not None:
+        bands.append(eight_bits(opacity, "bits"))  # opacity has a range of its own, and no outliers
+    pixels = np.dstack(bands)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _from_array(values: NDArray[Any]) -> Image.Image:
+def _parted(values: NDArray[Any], alpha: Alpha) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """At most three bands of colour, and the opacity."""
     values = np.atleast_3d(values)
-    if values.shape[2] in (2, 4):  # opacity has a range of its own
-        return Image.fromarray(np.dstack([eight_bits(values[..., :-1]), eight_bits(values[..., -1])]))
-    return Image.fromarray(eight_bits(values[..., 0] if values.shape[2] == 1 else values))
+    if alpha is None:
+        return values[..., :3], None
+    colours, opacity = values[..., :-1], values[..., -1]
+    if alpha == "premultiplied":
+        share = np.maximum(eight_bits(opacity, "bits"), 1)[..., None] / np.float32(255)
+        largest = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else np.inf
+        colours = np.minimum(colours / share, largest).astype(values.dtype)
+    return colours, opacity
 
 
-def _square(image: Image.Image, resize: Resize, vary_background: bool) -> NDArray[np.uint8]:
-    turn = None
-    with suppress(Exception):  # broken EXIF must not cost a good picture
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    image = _opaque(_displayable(image), vary_background)
-    image = resize.apply(image if turn is None else image.transpose(turn))
+def _square(image: Image.Image, turn: int, resize: Resize, vary_background: bool) -> NDArray[np.uint8]:
+    image = _opaque(_displayable(image, resize.depth), vary_background)
+    image = resize.apply(image.transpose(_UPRIGHT[turn]) if turn in _UPRIGHT else image)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _displayable(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _displayable(image: Image.Image, rule: DepthRule) -> Image.Image:
+    if _is_deep(image):
         values = np.asarray(image)
-        grey = Image.fromarray(eight_bits(values))
+        grey = Image.fromarray(eight_bits(values, rule))
         if "transparency" in image.info:
             grey.putalpha(Image.fromarray(values != image.info["transparency"]))
         return grey

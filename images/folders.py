@@ -2,18 +2,24 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from uda.errors import InputError
-from uda.images.samples import ImageSet, Sample
+from uda.images.samples import ImageSet, Sample, by_suffix
 from uda.text import listed, printable
 
 SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([-_ ]?(set|data|\d+))?", re.IGNORECASE)
 
 
-def open_folder(given: str, files: list[str], labels: bool) -> ImageSet:
+def open_folder(given: str, files: list[str], unread: Counter[str], labels: bool) -> ImageSet:
     """`files` are the images under the folder `given`, listed once so that every pass sees the same ones."""
+    if unread and not files:
+        raise InputError(
+            f"There are no images in {printable(given)} that can be read, only {by_suffix(unread)}. "
+            "Convert pictures to PNG or TIFF, and unpack archives."
+        )
     if not files:
         raise InputError(
             f"There are no images in {printable(given)}. Pass a folder that holds image files (.jpg, .png and so on), "
@@ -28,7 +34,7 @@ def open_folder(given: str, files: list[str], labels: bool) -> ImageSet:
         for file in files:
             yield Sample(shown + file, file.partition("/")[0] if labels else None, f"{location}/{file}")
 
-    return ImageSet(samples, len(files), [location])
+    return ImageSet(samples, len(files), [location], unread=unread)
 
 
 def _check_class_folders(given: str, files: list[str]) -> None:

@@ -25,7 +25,7 @@ def open_dataset(dataset: object, labels: bool, options: ReadOptions) -> ImageSe
     if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
         raise InputError(f"Cannot read images from a {type(dataset).__name__}. Pass a path or a datasets.Dataset.")
     rows = len(dataset) if isinstance(dataset, datasets.Dataset) else None
-    return open_table(_table("dataset", dataset, rows, relative_to(Path())), labels, options)
+    return open_table(_table("dataset", dataset, rows, relative_to(Path(), options)), labels, options)
 
 
 def open_hub(given: str, labels: bool, options: ReadOptions) -> ImageSet:

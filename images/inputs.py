@@ -7,14 +7,17 @@ import glob
 import os
 import stat
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from uda.errors import InputError, RunError
+from uda.images.folder_tables import open_folder_tables
 from uda.images.folders import open_folder
-from uda.images.manifests import open_csv, open_list
+from uda.images.formats import count_unread, is_image_name
+from uda.images.manifests import open_csv, open_json_lines, open_list
 from uda.images.samples import ImageSet, ReadOptions, Sample, joined
-from uda.images.walk import IMAGE_SUFFIXES, is_image_name, walk
+from uda.images.walk import walk
 from uda.text import printable
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ Input: TypeAlias = Union[str, os.PathLike[str], "datasets.Dataset"]
 
 _DEFAULT_OPTIONS = ReadOptions()
 _PARQUET = (".parquet", ".pq")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 
 
 def open_images(inputs: Input | Sequence[Input], *, labels: bool, options: ReadOptions = _DEFAULT_OPTIONS) -> ImageSet:
@@ -82,15 +86,20 @@ def _open_directory(given: str, labels: bool, options: ReadOptions) -> ImageSet:
         from uda.images.table_files import open_saved
 
         return open_saved(given, labels, options)
-    files = list(walk(folder, IMAGE_SUFFIXES + _PARQUET))
-    if tables := [folder / file for file in files if not is_image_name(file)]:
+    files: list[str] = []
+    others: list[str] = []
+    for file in walk(folder):
+        (files if is_image_name(file) else others).append(file)
+    if tables := [folder / file for file in others if file.lower().endswith(_PARQUET)]:
         from uda.images.table_files import embeds_images
 
         # A table of predictions among images is a sidecar, and so is a preview picture beside a dataset's shards.
-        if len(tables) == len(files) or embeds_images(tables[0]):
+        if not files or embeds_images(tables[0]):
             return _open_parquet(given, tables, labels, options)
-        files = list(filter(is_image_name, files))
-    return open_folder(given, files, labels)
+    unread = count_unread(others, files)
+    if labels and files and (images := open_folder_tables(folder, files, others, options)):
+        return replace(images, unread=unread)
+    return open_folder(given, files, unread, labels)
 
 
 def _open_file(given: str, labels: bool, options: ReadOptions) -> ImageSet:
@@ -98,13 +107,17 @@ def _open_file(given: str, labels: bool, options: ReadOptions) -> ImageSet:
     if suffix in (".csv", ".tsv"):
         return open_csv(given, labels, options)
     if suffix == ".txt":
-        return open_list(given, labels)
+        return open_list(given, labels, options)
+    if suffix in (".jsonl", ".ndjson"):
+        return open_json_lines(given, labels, options)
+    if suffix in _SPREADSHEETS:
+        raise InputError(f"{printable(given)} is a spreadsheet. Save it as CSV ('CSV UTF-8'), and pass that file.")
     if suffix in _PARQUET:
         return _open_parquet(given, [Path(given)], labels, options)
     if suffix and not is_image_name(given):
         raise InputError(
             f"Cannot read images from a {printable(suffix)} file ({printable(given)}). "
-            "Pass a folder, an image, or a .csv, .txt or .parquet file; unpack archives first."
+            "Pass a folder, an image, or a .csv, .jsonl, .txt or .parquet file; unpack archives first."
         )
     if labels:
         raise InputError(

@@ -1,12 +1,14 @@
 """The rule that makes a square of an image. It is stored with a model, so that serving repeats training."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from PIL import Image
 
 from uda.errors import InputError
+from uda.images.depth import DepthRule, Scale
 
 MAX_SIZE = 4096
 _FILTERS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
@@ -20,6 +22,7 @@ class Resize:
     """`stretch` scales both sides to `size`. `crop` scales the shorter to `size / crop_fraction` and keeps the centre.
 
     `draft` decodes a large JPEG at a half, a quarter or an eighth of its size, when that leaves enough pixels.
+    `depth` brings deep images to 8 bits. It is left out of the `repr`, which keys the features of 8-bit images too.
     """
 
     size: int
@@ -27,6 +30,13 @@ class Resize:
     crop_fraction: float = 1.0
     interpolation: str = "bicubic"
     draft: bool = True
+    depth: DepthRule = field(default="auto", repr=False)
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Resize":
+        """The inverse of `asdict`. Release 0.1.0 stored no `depth`, and its models keep the rule that it had."""
+        depth = dict(stored).get("depth", "bits")
+        return cls(**{**stored, "depth": Scale(**depth) if isinstance(depth, Mapping) else depth})
 
     def __post_init__(self) -> None:
         if type(self.size) is not int or not 1 <= self.size <= MAX_SIZE:
@@ -39,6 +49,8 @@ class Resize:
             raise InputError(f"The interpolation must be one of {', '.join(_FILTERS)}, not {self.interpolation!r}.")
         if type(self.draft) is not bool:
             raise InputError(f"The resize setting 'draft' must be true or false, not {self.draft!r}.")
+        if not isinstance(self.depth, Scale) and self.depth not in ("auto", "bits"):
+            raise InputError(f"The rule for deep images must be 'auto', 'bits' or a scale, not {self.depth!r}.")
 
     @property
     def shorter_side(self) -> int:

@@ -1,5 +1,6 @@
 """What every kind of input is turned into."""
 
+import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +16,17 @@ MAX_FILE_BYTES = 2**30
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The columns of a manifest or dataset, and the configuration and revision of an `hf:` input."""
+    """The columns of a table, the configuration and revision of an `hf:` input, and where a table's images are."""
 
     image_column: str | None = None
     label_column: str | None = None
     config: str | None = None
     revision: str | None = None
+    image_root: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.image_root is not None:  # a run stores it, and may be used from another folder
+            object.__setattr__(self, "image_root", str(Path(self.image_root).resolve()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,14 @@ class ImageSet:
     unlabelled: int = 0
     seek: Callable[[int], Iterator[Sample]] | None = field(default=None, repr=False)
     """The samples from a position on, for an input in which passing over the earlier ones would mean reading them."""
+    unread: Counter[str] = field(default_factory=Counter)
+    """By suffix, the files that may be data, and are in no format that can be read."""
+
+    def unread_note(self) -> str:
+        """A sentence about the `unread` files, or nothing if there are none."""
+        if not self.unread:
+            return ""
+        return f"Not read, as uda knows no such image format: {by_suffix(self.unread)}. Convert them to PNG or TIFF."
 
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
@@ -82,7 +96,17 @@ def joined(parts: Sequence[ImageSet], locations: list[str]) -> ImageSet:
             position -= length
 
     unlabelled = sum(part.unlabelled for part in parts)
-    return ImageSet(lambda: chain.from_iterable(parts), count, locations, unlabelled, None if count is None else seek)
+    unread = sum((part.unread for part in parts), Counter[str]())
+    return ImageSet(
+        lambda: chain.from_iterable(parts), count, locations, unlabelled, None if count is None else seek, unread
+    )
+
+
+def by_suffix(files: Counter[str]) -> str:
+    counts = [
+        f"{count:,} {'file' if count == 1 else 'files'} ({printable(suffix)})" for suffix, count in files.most_common(8)
+    ]
+    return ", ".join(counts) + (f", {files.total():,} in all" if len(files) > len(counts) else "")
 
 
 def check_readable(read: int, skipped: Sequence[tuple[str, str]], what: str) -> None:

@@ -21,15 +21,19 @@ from uda.text import listed, printable
 def open_parquet(given: str, files: Sequence[Path], labels: bool, options: ReadOptions) -> ImageSet:
     if labels and Path(given).is_dir():
         _check_one_split(Path(given), files)
-    parts = [open_table(_parquet_table(file), labels, options) for file in files]
+    parts = [open_table(_parquet_table(file, options), labels, options) for file in files]
     return joined(parts, [str(Path(given).absolute())])
 
 
 def embeds_images(file: Path) -> bool:
     try:
-        return bool(embedded_image_columns(_parquet_table(file).schema))
+        return bool(embedded_image_columns(_parquet_table(file, ReadOptions()).schema))
     except InputError:  # a damaged sidecar must not cost the images around it
         return False
+
+
+def column_names(file: Path) -> list[str]:
+    return list(_parquet_table(file, ReadOptions()).schema.names)
 
 
 def open_saved(given: str, labels: bool, options: ReadOptions) -> ImageSet:
@@ -62,11 +66,11 @@ def open_saved(given: str, labels: bool, options: ReadOptions) -> ImageSet:
                         yield batch.select(columns).slice(start, BATCH_ROWS)
             skip = 0
 
-    table = Table(str(folder), schema, features, sum(lengths), batches, relative_to(folder.parent), batches)
+    table = Table(str(folder), schema, features, sum(lengths), batches, relative_to(folder.parent, options), batches)
     return open_table(table, labels, options, [str(folder.resolve())])
 
 
-def _parquet_table(file: Path) -> Table:
+def _parquet_table(file: Path, options: ReadOptions) -> Table:
     location = file.resolve()
 
     def batches(columns: list[str], skip: int = 0) -> Iterator[pa.RecordBatch]:
@@ -82,7 +86,9 @@ def _parquet_table(file: Path) -> Table:
 
     with _reading(file), location.open("rb") as stream, pq.ParquetFile(stream) as parquet:
         schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        return Table(str(file), schema, stored_features(schema), rows, batches, relative_to(file.parent), batches)
+        return Table(
+            str(file), schema, stored_features(schema), rows, batches, relative_to(file.parent, options), batches
+        )
 
 
 def _part_holding(row: int, lengths: Sequence[int]) -> tuple[int, int]:

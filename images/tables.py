@@ -1,5 +1,6 @@
 """Turning the rows of any Arrow table into samples, whether it is a file, a dataset in memory or a stream."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from uda.errors import InputError
-from uda.images.columns import image_column, is_image_heading, label_column
+from uda.images.columns import cell_text, image_column, is_image_heading, label_columns, marked_class
+from uda.images.formats import is_image_name
+from uda.images.locating import checked_root
+from uda.images.repeats import each_file_once
 from uda.images.samples import ImageSet, ReadOptions, Sample
-from uda.images.walk import is_image_name
 from uda.text import listed, printable
 
 BATCH_ROWS = 64  # few, because a row can hold a photo of several MB
@@ -39,8 +42,8 @@ def stored_features(schema: pa.Schema) -> dict[str, Any]:
     return dict(metadata.get("info", {}).get("features") or {})
 
 
-def relative_to(folder: Path) -> Callable[[str], str]:
-    base = folder.resolve()
+def relative_to(folder: Path, options: ReadOptions) -> Callable[[str], str]:
+    base = (folder if options.image_root is None else checked_root(options.image_root)).resolve()
     return lambda path: str(base / path)
 
 
@@ -55,22 +58,27 @@ def embedded_image_columns(schema: pa.Schema) -> list[str]:
 
 def open_table(table: Table, labels: bool, options: ReadOptions, locations: Sequence[str] = ()) -> ImageSet:
     image = _image_column(table, options.image_column)
-    label = _label_column(table, image, options.label_column) if labels else None
-    unlabelled = 0
-    if label is not None and table.rows is not None:
-        unlabelled = sum(_labels(table, label, batch).count(None) for batch in table.batches([label]))
+    chosen = _label_columns(table, image, options.label_column) if labels else []
+    unlabelled = row = 0
+    if labels and table.rows is not None:
+        for batch in table.batches(chosen):
+            unlabelled += _labels(table, chosen, batch, row).count("")
+            row += batch.num_rows
 
     def samples(row: int = 0) -> Iterator[Sample]:
-        columns = [image] if label is None else [image, label]
+        columns = [image, *chosen]
         for batch in table.batches_from(columns, row) if table.batches_from else table.batches(columns):
-            names = [None] * batch.num_rows if label is None else _labels(table, label, batch)
+            names = _labels(table, chosen, batch, row) if labels else [None] * batch.num_rows
             for value, name in zip(batch.column(image).to_pylist(), names, strict=True):
-                if name is not None or not labels:
+                if name != "":
                     yield _sample(table, row, value, name)
                 row += 1
 
     count = None if table.rows is None else table.rows - unlabelled
-    return ImageSet(samples, count, list(locations), unlabelled, samples if table.batches_from and not labels else None)
+    seek = samples if table.batches_from and not labels else None
+    images = ImageSet(samples, count, list(locations), unlabelled, seek)
+    of_paths = _is_text(table.schema.field(image).type)
+    return each_file_once(images, table.name) if labels and count and of_paths else images
 
 
 def _sample(table: Table, row: int, value: dict[str, Any] | bytes | str | None, label: str | None) -> Sample:
@@ -91,18 +99,27 @@ def _image_column(table: Table, chosen: str | None) -> str:
         for batch in table.batches(named):
             likely = [name for name in named if any(is_image_name(v or "") for v in batch.column(name).to_pylist())]
             break
-    column = image_column(table.schema.names, likely, chosen, table.name)
+    column = image_column(table.schema.names, likely, chosen, table.name, ids=False)
     if column not in embedded + texts:
         raise _wrong_type(table, column, "image", "encoded images or their paths")
     return column
 
 
-def _label_column(table: Table, image: str, chosen: str | None) -> str:
+def _label_columns(table: Table, image: str, chosen: str | None) -> list[str]:
     others = [name for name in table.schema.names if name != image]
-    column = label_column(others, [name for name in others if _class_names(table, name)], chosen, table.name)
-    if pa.types.is_nested(table.schema.field(column).type) or column in embedded_image_columns(table.schema):
-        raise _wrong_type(table, column, "label", "one class a row")
-    return column
+    likely, embedded = [name for name in others if _class_names(table, name)], embedded_image_columns(table.schema)
+
+    @functools.cache
+    def first_rows() -> dict[str, list[object]]:
+        return next((batch.to_pydict() for batch in table.batches(others)), {})
+
+    columns = label_columns(
+        others, likely, chosen, table.name, lambda name: list(map(cell_text, first_rows().get(name, [])))
+    )
+    for column in columns:
+        if pa.types.is_nested(table.schema.field(column).type) or column in embedded:
+            raise _wrong_type(table, column, "label", "one class a row")
+    return columns
 
 
 def _class_names(table: Table, column: str) -> list[str]:
@@ -110,24 +127,24 @@ def _class_names(table: Table, column: str) -> list[str]:
     return feature.get("names", []) if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" else []
 
 
-def _labels(table: Table, column: str, batch: pa.RecordBatch | pa.Table) -> list[str | None]:
-    names = _class_names(table, column)
+def _labels(table: Table, columns: list[str], batch: pa.RecordBatch | pa.Table, first_row: int) -> list[str]:
+    """Empty for a row that has none."""
+    if len(columns) > 1:
+        rows = zip(*(map(cell_text, batch.column(column).to_pylist()) for column in columns), strict=True)
+        return [marked_class(columns, cells, f"{table.name}#{row}") for row, cells in enumerate(rows, first_row)]
+    names = _class_names(table, columns[0])
 
-    def text(value: object) -> str | None:
-        if isinstance(value, float) and value.is_integer():  # pandas makes floats of whole numbers with gaps
-            value = int(value)
-        if value is None or value == -1 or value != value:
-            return None
-        if names and isinstance(value, int):
-            if not 0 <= value < len(names):
-                raise InputError(
-                    f"The column {listed([column])} of {printable(table.name)} holds the label {value}, but names "
-                    f"only {len(names)} classes. Correct that row, or mark it as unlabelled with -1."
-                )
-            return str(names[value])
-        return str(value).strip() or None
+    def text(value: object) -> str:
+        if not (cell := cell_text(value)) or not names or isinstance(value, str):
+            return cell
+        if not cell.isdecimal() or int(cell) >= len(names):
+            raise InputError(
+                f"The column {listed(columns)} of {printable(table.name)} holds the label {cell}, but names "
+                f"only {len(names)} classes. Correct that row, or mark it as unlabelled with -1."
+            )
+        return str(names[int(cell)])
 
-    return [text(value) for value in batch.column(column).to_pylist()]
+    return [text(value) for value in batch.column(columns[0]).to_pylist()]
 
 
 def _is_text(kind: pa.DataType) -> bool:

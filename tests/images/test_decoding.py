@@ -65,7 +65,9 @@ def assert_halves(pixels):
     assert_allclose(pixels[8, [2, 13]].astype(int), [RED, BLUE], atol=8)
 
 
-@pytest.mark.parametrize("format", ["PNG", "BMP", "PPM", "TIFF", "WEBP"])
+@pytest.mark.parametrize(
+    "format", ["PNG", "BMP", "PPM", "TIFF", "WEBP", "TGA", "JPEG2000", "PCX", "SGI", "QOI", "DDS", "ICO"]
+)
 def test_lossless_formats_give_the_same_pixels(format):
     assert_array_equal(decode(saved(RGB, format, lossless=True), SAME), RGB, strict=True)
 
@@ -87,6 +89,13 @@ def test_lossy_formats_look_right(data):
 @pytest.mark.parametrize("format", ["GIF", "WEBP", "MPO", "PNG", "TIFF"])
 def test_the_first_of_several_frames_is_read(format):
     assert_halves(decode(saved(HALVES, format, save_all=True, append_images=[Image.new("RGB", (64, 64))]), SAME))
+
+
+def test_a_tga_whose_fourth_byte_is_not_opacity():
+    data = bytearray(saved(np.dstack([RGB, 0 * GREY]), "TGA"))
+    assert (decode(bytes(data), SAME) == 255).all()
+    data[17] &= 0xF0
+    assert_array_equal(decode(bytes(data[:-26]), SAME), RGB)
 
 
 def test_grey_and_one_bit():
@@ -182,7 +191,7 @@ def test_png_with_megabytes_of_text():
         pytest.param(b"<!doctype html><title>404</title>", "not an image", id="html"),
         pytest.param(saved(RGB, "JPEG", quality=100)[:-200], "truncated", id="jpeg"),
         pytest.param(saved(RGB)[:-200], "truncated", id="png"),
-        pytest.param(saved(RGB, "PCX"), "not an image in a supported format", id="other-format"),
+        pytest.param(saved(RGB, "EPS"), "not an image in a supported format", id="would-run-a-program"),
         pytest.param(raw_png(13_300, 13_300, 8, 0, []), "175 megapixels", id="just-too-large"),
         pytest.param(raw_png(10**5, 10**5, 8, 0, []), "175 megapixels", id="far-too-large"),
     ],
@@ -247,7 +256,7 @@ def test_arrays_that_are_not_images(array):
 
 def test_resize_survives_json():
     resize = Resize(224, "crop", 0.875, "bilinear", draft=False)
-    assert Resize(**json.loads(json.dumps(dataclasses.asdict(resize)))) == resize
+    assert Resize.from_stored(json.loads(json.dumps(dataclasses.asdict(resize)))) == resize
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,17 @@ def test_junk_and_empty_folders_are_neither_images_nor_classes(tree):
     Path("d/empty").mkdir()
     os.mkfifo("d/cat/pipe.jpg")
     assert labels("d") == ["cat", "dog"]
+    assert open_images("d", labels=True).unread_note() == ""
+
+
+def test_files_that_may_be_data_are_counted_and_sidecars_are_not(tree):
+    data = ["a.dcm", "b.DCM", "c.exr", "d.npy", "e.CR2", "IM0001", "1.2.840.7", "f.newformat"]
+    sidecars = ["a.xml", "a.landmarks", "a.png.meta", "b.json", "README", "LICENSE", "labels.csv", "desktop.ini"]
+    tree("d/cat/a.png", "d/cat/b.tga", "d/dog/c.jp2", "e/a.png", "e/b.exr", *(f"d/cat/{n}" for n in data + sidecars))
+    images = open_images(["d", "e"], labels=False)
+    assert images.count == 4
+    assert images.unread == {".dcm": 2, ".exr": 2, ".npy": 1, ".cr2": 1, "no suffix": 2, ".newformat": 1}
+    assert "2 files (.dcm)" in images.unread_note()
 
 
 def test_links_give_every_image_once(tree):
@@ -88,6 +99,7 @@ def test_a_huge_file_is_refused_unread(tree):
         (["train/cat/a.png", "train/dog/b.png"], "Pass one of them: d/train"),
         (["train/a.png", "val/b.png"], "splits .* no class folders"),
         (["cat/a.png", "b.png"], "d/b.png is not in a class folder"),
+        (["cat/a.dcm", "dog/b.dcm"], r"no images in d that can be read, only 2 files \(.dcm\)"),
         (["notes.txt"], "no images in d"),
     ],
 )

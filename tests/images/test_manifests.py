@@ -1,5 +1,8 @@
+import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from uda.images import InputError, ReadOptions, UnreadableImage, open_images
@@ -36,6 +39,12 @@ def read(tree):
         CLEAN.removeprefix("path,label\n"),
         ',species,shot\n0,café,"img/a b.png"\n1,-1,img/c.png',
         "name,label,class_id,file\nx,café,0,img/a b.png\ny,-1,1,img/c.png",
+        CLEAN.replace(".png", ""),
+        CLEAN.replace(".png", "").replace("path", "ID"),
+        "id,image_id,label\n1,img/a b,café\n2,img/c,-1\n",
+        "filename, -1, café\nimg/a b.png, 0, 1\nimg/c.png, 1, 0\n",
+        "image,site,fold,café,-1\nimg/a b,x,0,1.0,0.0\nimg/c,y,1,0.0,1.0\n",
+        CLEAN + "./img/../img/c.png,-1\n",
     ],
 )
 def test_spreadsheet_forms_give_the_same_samples(read, png, text):
@@ -78,7 +87,12 @@ def test_missing_images_keep_their_rows(read):
         ("path\nimg/c.png\n", "no label column"),
         ("path,split\nimg/c.png,train\n", "no label column"),
         ("path,label\nimg/c.png,\n", "No row .* has a label"),
-        ("path,label\nother/c.png,a\n", "do not exist"),
+        ("path,label\nother/c.png,a\n", "do not exist.*--image-root"),
+        ("id,label\nc,a\n", "do not exist.*--image-root"),
+        ("path,label\nimg/c.png,a\nimg/a b.png,a\nimg/c,b\n", "gives d/img/c.png two labels, 'a', 'b'"),
+        ("path,a,b\nimg/a b.png,0,1\nimg/c.png,1,1\n", r"Line 3 .*\(img/c.png\) has a 1 under several classes"),
+        ("path,a,b\n" + "img/c.png,0,1\n" * 60 + "img/a b.png,0.3,0.7\n", "Line 62 .* must be 0 or 1"),
+        ("path,kind,blurred,dark\nimg/c.png,dog,0,0\nimg/a b.png,cat,1,0\n", "could be any of"),
         ("path,label\nimg/c.png,a,b\n", "Line 2 .* more cells"),
         ('path,label\nimg/c.png,"a\nimg/c.png,b\n', "unclosed double quote"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
@@ -101,3 +115,108 @@ def test_benchmark_lists(read, png, name):
 
 def test_a_list_of_bare_paths(read):
     assert [s.name for s in read("img/a b.png\nimg/c.png", "d/l.txt", labels=False)] == ["d/img/a b.png", "d/img/c.png"]
+
+
+def pairs(images):
+    found = [(sample.name, sample.label) for sample in images]
+    assert images.count == len(found)
+    return found
+
+
+@pytest.mark.parametrize("labels", [("0 0", "1 0"), ("0 cat", "1 dog"), ("cat\tx", "dog\ty"), ("cat 0.9", "dog 0.5")])
+def test_a_list_with_an_extra_column(read, labels):
+    text = "img/a b.png {}\nimg/c.png {}\n".format(*labels)
+    with pytest.raises(InputError, match=f"extra column.*then '{labels[0].split()[1]}'"):
+        read(text, "d/l.txt")
+    assert [s.label for s in read(text, "d/l.txt", label_column="2")] == [label.split()[0] for label in labels]
+    assert read(text, "d/l.txt", labels=False).count == 2
+
+
+@pytest.mark.parametrize("labels", [["golden retriever", "pug"], ["7 up", "cola"], ["grade 1", "grade 2"]])
+def test_a_label_in_a_list_may_have_spaces(read, labels):
+    assert [s.label for s in read("img/a b.png {}\nimg/c.png {}\n".format(*labels), "d/l.txt")] == labels
+
+
+def test_ids_are_found_under_the_image_root(read, tree):
+    tree("part/1/007.jpg", "part/2/1.2.png", "d/007.png")
+    text = "id,label\n007,photo\n1.2,image\n"
+    assert pairs(read(text, image_root="part")) == [("part/1/007.jpg", "photo"), ("part/2/1.2.png", "image")]
+    assert pairs(read(text, image_root="part/1"))[0] == ("part/1/007.jpg", "photo")
+    assert pairs(read(CLEAN, image_root="part"))[0] == ("d/img/a b.png", "café")  # the run's other manifest
+    with pytest.raises(InputError, match=r"No such folder.*--image-root"):
+        read(text, image_root="typo")
+    tree("part/2/007.png")
+    with pytest.raises(InputError, match=r"'007' could be any of '1/007\.jpg', '2/007\.png'"):
+        read(text, image_root="part")
+
+
+@pytest.mark.parametrize("working_folder", [".", "d", "d/lists/v1"])
+def test_the_working_folder_has_no_say(read, tmp_path, monkeypatch, png, working_folder):
+    Path("d/lists/v1").mkdir(parents=True)
+    Path("d/lists/v1/above.csv").write_text("path,label\nd/img/c.png,a\n")
+    Path("beside.csv").write_text("path,label\nimg/c.png,a\n")
+    monkeypatch.chdir(working_folder)
+    assert [s.read() for s in open_images(tmp_path / "d/lists/v1/above.csv", labels=True)] == [png(1)]
+    with pytest.raises(InputError, match="--image-root"):
+        open_images(tmp_path / "beside.csv", labels=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("m.xlsx", "PK", "Save it as CSV"),
+        ("m.ods", "PK", "Save it as CSV"),
+        ("m.jsonl", "", "is empty"),
+        ("m.jsonl", '{"file": "img/c.png", "label": "a"}\n\n[1]', "Line 3 .* not a JSON object"),
+        ("m.jsonl", '{"file": "img/c.png", "label": ["a", "b"]}', "not one class a row"),
+    ],
+)
+def test_other_tables_that_cannot_be_used(read, name, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text, f"d/{name}")
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv"])
+@pytest.mark.parametrize("files", [("a.png", "b.png"), ("img/a.png", "img/b.png"), ("day1/a.png", "day2/b.png")])
+def test_a_folder_with_its_own_table(tree, name, files):
+    tree(*(f"d/{file}" for file in files), f"d/{files[0]}.unlisted.png")
+    rows = [
+        {"file_name": file, "text": "a pet", "label": label} for file, label in zip(files, ("cat", "dog"), strict=True)
+    ]
+    if name.endswith("parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), f"d/{name}")
+    else:
+        texts = {
+            "metadata.csv": "file_name,label\n{},cat\n{},dog\n".format(*files),
+            "_classes.csv": "filename, cat, dog\n{}, 1, 0\n{}, 0, 1\n".format(*files),
+        }
+        Path("d", name).write_text(texts.get(name, "\n".join(map(json.dumps, rows))))
+    images = open_images("d", labels=True)
+    assert [(s.content, s.label) for s in images] == [
+        (str(Path("d", r["file_name"]).resolve()), r["label"]) for r in rows
+    ]
+    assert (images.unlabelled, open_images("d", labels=False).count) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file_name,text\ncat/a.png,a pet\ndog/b.png,a friend\n",
+        "file_name,category\ncat/a.png,pet\ndog/b.png,pet\n",
+        "file_name,label\ncat/a.png,0\ndog/b.png,1\n",
+        "file_name,label\ncat/a.png,cat\n",
+        "file_name,label\na.png,cat\nb.png,dog\n",
+    ],
+)
+def test_a_table_that_adds_nothing_leaves_the_class_folders(tree, text):
+    tree("d/cat/a.png", "d/dog/b.png")
+    Path("d/metadata.csv").write_text(text)
+    assert pairs(open_images("d", labels=True)) == [("d/cat/a.png", "cat"), ("d/dog/b.png", "dog")]
+
+
+def test_splits_with_their_own_tables_are_not_mixed(tree):
+    tree("d/train/a.png", "d/test/a.png")
+    for split in ("train", "test"):
+        Path("d", split, "metadata.csv").write_text("file_name,label\na.png,cat\n")
+    with pytest.raises(InputError, match="Pass one of 'd/test', 'd/train'"):
+        open_images("d", labels=True)

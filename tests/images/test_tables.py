@@ -78,6 +78,14 @@ def test_paths_are_relative_to_the_table(tree, png, value):
     assert contents(parquet("d/t.parquet", name=["first"], file=[value], label=["x"])) == [("x", png(0))]
 
 
+def test_a_table_of_paths_takes_a_root_and_a_column_for_each_class(tree, png):
+    tree("img/a.png", "img/b.png")
+    name = parquet("d/t.parquet", file=["a.png", "b.png", "a.png"], cat=[1, 0, 1], dog=[False, True, False])
+    assert contents(name, image_root="img") == [("cat", png(0)), ("dog", png(1))]
+    with pytest.raises(InputError, match=r"t\.parquet#1 has a 1 under several"):
+        contents(parquet(image=[png(), png()], cat=[1, 1], dog=[0, 1]))
+
+
 def test_a_row_with_no_image_is_unreadable(tree, png):
     _, empty = open_images(parquet(image=[png(), None]), labels=False)
     assert empty.name == "t.parquet#1"
