@@ -1,7 +1,8 @@
 """A user's own trained classifier, parted into an extractor G and a classifier C that predict exactly as it did."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from uda.images import Resize
 from uda.models.backbones import IMAGENET, TORCHVISION, Backbone, Normalise, check_backbone, first_paragraph, timm_model
 from uda.models.heads import Head
 from uda.models.small import SMALL_NETWORKS
+from uda.models.tuned_heads import TwoClasses, make_head_plain, with_its_head
 from uda.models.weight_files import load_whole, read_state, unwrapped
 
 OWN_HEAD = "own"
@@ -49,8 +51,13 @@ def usual_preprocessing(name: str) -> Preprocessing:
     return Preprocessing(resize, config.mean, config.std)
 
 
-def library_classifier(name: str, image_size: int, classes: int, weights: Path | None = None) -> tuple[Backbone, Head]:
-    """C is the model's last linear layer. If its logits come from anything else, G is all of it."""
+def library_classifier(
+    name: str, image_size: int, classes: int, weights: Path | None = None, *, plain_head: bool = False
+) -> tuple[Backbone, Head, bool]:
+    """C is the model's last linear layer. If its logits come from anything else, G is all of it.
+
+    A `plain_head` is one linear layer where the library has several. The result says whether the `weights` have one.
+    """
     check_backbone(name)
     if name.startswith(TORCHVISION):
         from torchvision import models
@@ -58,23 +65,44 @@ def library_classifier(name: str, image_size: int, classes: int, weights: Path |
         model = models.get_model(name.removeprefix(TORCHVISION), num_classes=classes)
     else:
         model = timm_model(name, image_size, classes)
+    example = torch.zeros(1, 3, image_size, image_size)
+    with _running(name, image_size):
+        path = _last_layer(model.eval(), example)
     if weights is not None:
-        try:
-            load_whole(model, unwrapped(read_state(weights), model))
-        except Exception as error:  # safetensors, zipfile, pickle and torch each raise their own types
-            raise InputError(
-                f"{weights} does not hold a {name} with {classes:,} classes: {first_paragraph(error).rstrip('.')}. "
-                "Check --backbone, --classes and --image-size. Pass a model with layers of your own as OwnModules."
-            ) from error
-    try:
-        classifier: nn.Module = nn.Identity()
-        if path := _last_layer(model.eval(), torch.zeros(1, 3, image_size, image_size)):
-            classifier = model.get_submodule(path)
-            model.set_submodule(path, nn.Identity())
+        with _loading(weights, name, classes):
+            state = unwrapped(read_state(weights), model)
+            state, plain_head = with_its_head(state, model, path) if path else (state, False)
+    if path and plain_head:
+        path = make_head_plain(model, path, example)
+    if weights is not None:
+        with _loading(weights, name, classes):
+            load_whole(model, state)
+    classifier: nn.Module = nn.Identity()
+    if path:
+        classifier = model.get_submodule(path)
+        model.set_submodule(path, nn.Identity())
+    with _running(name, image_size):
         backbone = Backbone(model, Normalise(*IMAGENET), image_size, as_it_is=True)
+    return backbone, Head(nn.Identity(), backbone.width, classifier), plain_head
+
+
+@contextmanager
+def _loading(weights: Path, name: str, classes: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # safetensors, zipfile, pickle and torch each raise their own types
+        raise InputError(
+            f"{weights} does not hold a {name} with {classes:,} classes: {first_paragraph(error).rstrip('.')}. "
+            "Check --backbone, --classes and --image-size. Pass a model with layers of your own as OwnModules."
+        ) from error
+
+
+@contextmanager
+def _running(name: str, image_size: int) -> Iterator[None]:
+    try:
+        yield
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"{name} does not work on images of {image_size} pixels: {error}") from error
-    return backbone, Head(nn.Identity(), backbone.width, classifier)
 
 
 class _Flattened(nn.Module):
@@ -96,17 +124,22 @@ def module_classifier(
     try:
         with torch.no_grad():
             features = extractor(torch.zeros(2, 3, image_size, image_size))
-            shape = tuple(classifier(features).shape)
+        with torch.enable_grad():
+            outputs = classifier.requires_grad_()(features)
+        shape = tuple(outputs.shape)
     except Exception as error:  # the user's code may raise anything
         raise InputError(
             f"classifier(extractor(images)) fails on RGB images of {image_size} pixels: {first_paragraph(error)}"
         ) from error
     if not isinstance(features, Tensor) or features[0].numel() > MAX_WIDTH:
         raise InputError(f"The extractor must give one tensor, with at most {MAX_WIDTH:,} values an image. Pool them.")
-    if shape != (2, classes):
+    binary = classes == 2 and shape in ((2,), (2, 1))
+    if shape != (2, classes) and not binary:
         raise InputError(f"For 2 images and {classes:,} classes the classifier gave {shape} values, not {2, classes}.")
     backbone = Backbone(_Flattened(extractor.requires_grad_()), Normalise(*IMAGENET), image_size, whole=True)
-    reshaped = nn.Sequential(nn.Unflatten(1, features.shape[1:]), classifier.requires_grad_())
+    reshaped = nn.Sequential(nn.Unflatten(1, features.shape[1:]), classifier)
+    if binary:
+        reshaped.append(TwoClasses(outputs))
     return backbone, Head(nn.Identity(), backbone.width, reshaped)
 
 

@@ -17,6 +17,12 @@ from uda.text import listed
 if TYPE_CHECKING:
     from torch import nn
 
+# The first two are what transformers and timm write in a config.json.
+_CLASS_KEYS = (
+    *("id2label", "label_names", "label2id", "idx_to_class", "class_to_idx"),
+    *("class_names", "classes", "labels", "names"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Description:
@@ -109,7 +115,10 @@ Model: TypeAlias = Location | OwnModel
 
 
 def _read_classes(path: Path) -> list[str]:
-    """A name on each line; or JSON: a list, names by index, or indices by name (torchvision's `class_to_idx`)."""
+    """A name on each line; or JSON: a list, names by index, or indices by name (torchvision's `class_to_idx`).
+
+    The JSON may be a model's whole configuration, with one of those under a usual key.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = json.loads(text) if path.suffix.lower() == ".json" else None
@@ -123,9 +132,14 @@ def _read_classes(path: Path) -> list[str]:
             raise InputError(f"Line {names.index('') + 1} of {path} is empty. Put a class's name on every line.")
         return names
     if isinstance(found, dict):
+        found = next((found[key] for key in _CLASS_KEYS if isinstance(found.get(key), list | dict)), found)
+    if isinstance(found, dict):
         by_name = all(type(value) is int for value in found.values())
         by_index = {str(value): key for key, value in found.items()} if by_name else found
         found = [by_index.get(str(index)) for index in range(len(found))]
     if not isinstance(found, list) or not all(type(name) in (str, int) for name in found):
-        raise InputError(f"{path} must hold a list of names, or pair each name with one of the indices 0, 1, 2...")
+        raise InputError(
+            f"{path} must hold a list of names, or pair each name with one of the indices 0, 1, 2... "
+            "In a model's configuration, they go under 'id2label' or 'label_names'."
+        )
     return [str(name) for name in found]

@@ -125,6 +125,22 @@ def test_a_target_with_few_classes_is_not_spread_over_all(counts, saved, pattern
     assert np.mean(probabilities(Trained.load(run), files).argmax(axis=1) == truth) > 0.94
 
 
+def test_a_run_from_a_head_of_dropout_and_one_sigmoid_loads_again_and_exports(patterns):
+    torch.manual_seed(0)
+    model = torchvision.models.mobilenet_v3_small()
+    model.classifier = nn.Sequential(nn.Dropout(), nn.Linear(576, 1), nn.Sigmoid())
+    files = sorted(patterns.source.glob("*/*"))[::5]
+    images = torch.stack([PLAIN(Image.open(file)) for file in files])
+    torch.optim.swa_utils.update_bn([images], model)
+    torch.save(model.eval().state_dict(), "w.pt")
+    own = OwnWeights("torchvision:mobilenet_v3_small", "w.pt", classes=["ok", "crack"], image_size=32, **NORMALISATION)
+    expected = model(images).detach().numpy()
+    assert np.abs(probabilities(Trained.of(own), files)[:, 1:] - expected).max() < 1e-5 < expected.std()
+    run = adapt(target=files, model=own, steps=1).run
+    exported = Predictor(export(run, precision="fp32").path)
+    assert np.abs(probabilities(exported, files) - probabilities(Trained.load(run), files)).max() < 1e-3
+
+
 class Ruinous(Method):
     def loss(self, step):
         return 100 * nn.functional.cross_entropy(step.target.logits, torch.zeros_like(step.target_rows))
@@ -200,6 +216,8 @@ def test_any_modules_are_adapted_in_a_copy_and_ship_as_onnx(patterns, fogged):
         ("c.json", '["rings", "across", "down"]'),
         ("c.json", '{"across": 1, "down": 2, "rings": 0}'),
         ("c.json", '{"2": "down", "0": "rings", "1": "across"}'),
+        ("config.json", '{"hidden_size": 8, "id2label": {"2": "down", "0": "rings", "1": "across"}}'),
+        ("config.json", '{"num_classes": 3, "label_names": ["rings", "across", "down"], "pretrained_cfg": {}}'),
     ],
 )
 def test_classes_are_read_as_people_save_them(name, text, saved):
@@ -213,6 +231,7 @@ def test_classes_are_read_as_people_save_them(name, text, saved):
         ("c.txt", "a\n\nb", "Line 2"),
         ("c.txt", "a\nb\na", "repeat 'a'"),
         ("c.json", '{"a": 1, "b": 2}', "indices 0, 1, 2"),
+        ("config.json", '{"architecture": "resnet18", "num_classes": 3}', "under 'id2label'"),
         ("c.json", "[a, b]", "not a list of classes"),
     ],
 )

@@ -9,10 +9,11 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torchvision
 from torch import nn
 
 from uda.images import InputError
-from uda.models.classifiers import library_classifier
+from uda.models.classifiers import library_classifier, module_classifier
 
 IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -37,7 +38,7 @@ def prefixed(prefix, state):
 
 def load(content, name="test_resnet", classes=3):
     torch.save(content, "w.pt")
-    return library_classifier(name, 32, classes, Path("w.pt"))
+    return library_classifier(name, 32, classes, Path("w.pt"))[:2]
 
 
 FORMS = {
@@ -82,8 +83,55 @@ def test_the_format_is_told_from_the_content(old_format, original):
         torch.save(original.state_dict(), "w.bin", _use_new_zipfile_serialization=False)
     else:
         safetensors.torch.save_file(original.state_dict(), "w.bin")
-    _, head = library_classifier("test_resnet", 32, 3, Path("w.bin"))
+    _, head, _ = library_classifier("test_resnet", 32, 3, Path("w.bin"))
     assert torch.equal(head.classifier.weight, original.fc.weight)
+
+
+HEADS = {
+    "dropout": ("test_resnet", "fc", lambda n: nn.Sequential(nn.Dropout(), nn.Linear(96, n))),
+    "no bias": ("test_resnet", "fc", lambda n: nn.Linear(96, n, bias=False)),
+    "nested": ("test_convnext", "head.fc", lambda n: nn.Sequential(nn.Dropout(), nn.Linear(64, n))),
+    "no dropout": ("torchvision:mobilenet_v2", "classifier", lambda n: nn.Linear(1280, n)),
+    "whole head": (
+        "torchvision:mobilenet_v3_small",
+        "classifier",
+        lambda n: nn.Sequential(nn.Dropout(), nn.Linear(576, n)),
+    ),
+    "last of several": (
+        "torchvision:mobilenet_v3_small",
+        "classifier.3",
+        lambda n: nn.Sequential(nn.Dropout(), nn.Linear(1024, n)),
+    ),
+}
+
+
+@pytest.mark.parametrize("outputs", [3, 1])
+@pytest.mark.parametrize("head", HEADS)
+def test_a_fine_tuned_head_predicts_as_it_did(head, outputs):
+    name, path, build = HEADS[head]
+    library, _, short = name.rpartition(":")
+    torch.manual_seed(0)
+    model = (torchvision.models.get_model if library else timm.create_model)(short)
+    model.set_submodule(path, build(outputs))
+    logits = model.eval()(IMAGES)
+    expected = logits.softmax(1) if outputs > 1 else torch.cat([1 - logits.sigmoid(), logits.sigmoid()], 1)
+    backbone, ours = load(nn.DataParallel(model).state_dict(), name, max(outputs, 2))
+    torch.testing.assert_close(ours.classifier(backbone.model(IMAGES)).softmax(1), expected)
+
+
+class Squeezed(nn.Linear):
+    def forward(self, features):
+        return torch.sigmoid(super().forward(features)).squeeze()
+
+
+@pytest.mark.parametrize("ending", ["logit", "module", "function"])
+def test_modules_with_one_output(ending):
+    torch.manual_seed(0)
+    layer = (Squeezed if ending == "function" else nn.Linear)(3072, 1)
+    classifier = nn.Sequential(layer, nn.Sigmoid()) if ending == "module" else layer
+    _, head = module_classifier(nn.Flatten(), classifier, 32, 2)
+    expected = nn.Linear.forward(layer, IMAGES.flatten(1)).sigmoid()
+    torch.testing.assert_close(head.classifier(IMAGES.flatten(1)).softmax(1)[:, 1:], expected)
 
 
 FAULTS = {
@@ -93,6 +141,11 @@ FAULTS = {
     "not finite in 'fc.bias'": lambda state: state | {"fc.bias": torch.full((3,), torch.nan)},
     "several such models, under 'student.', 'teacher.'": lambda s: prefixed("student.", s) | prefixed("teacher.", s),
     "several sets of weights": lambda state: {"first": state, "second": copy.deepcopy(state)},
+    "2 linear layers, and weights do not say which activation": lambda state: (
+        {key: value for key, value in state.items() if not key.startswith("fc.")}
+        | prefixed("fc.", nn.Sequential(nn.Linear(96, 96), nn.GELU(), nn.Linear(96, 3)).state_dict())
+    ),
+    r"'fc.weight' is \[1, 96\], not \[3, 96\]": lambda state: state | {"fc.weight": torch.ones(1, 96)},
     "save model.state_dict": lambda state: nn.Sequential(nn.Linear(1, 1)),
 }
 
