@@ -46,6 +46,7 @@ def adapt(
     label_column: options.LabelColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Train on labelled images and adapt to unlabelled ones.

@@ -33,6 +33,7 @@ def evaluate(
     label_column: options.LabelColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Measure accuracy on labelled images.

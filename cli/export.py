@@ -38,6 +38,7 @@ def export(
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Write a run's model as one self-contained ONNX file.

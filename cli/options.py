@@ -37,6 +37,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run th
 Json = Annotated[bool, typer.Option("--json", help="Put the result on stdout as one JSON object.")]
 ImageColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The images' column in a manifest or dataset.")]
 LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The labels' column in a manifest or dataset.")]
+ImageRoot = Annotated[str | None, typer.Option(metavar="DIR", help="Where the images that a manifest lists are.")]
 DatasetConfig = Annotated[str | None, typer.Option(metavar="NAME", help="The configuration of an hf: dataset.")]
 Revision = Annotated[str | None, typer.Option(metavar="NAME", help="The revision of an hf: dataset.")]
 
@@ -81,7 +82,7 @@ def one_model(context: typer.Context, *, shared: tuple[str, ...] = ()) -> "OwnWe
 def reading(context: typer.Context) -> "ReadOptions":
     from uda.images import ReadOptions
 
-    names = ("image_column", "label_column", "dataset_config", "revision")
+    names = ("image_column", "label_column", "dataset_config", "revision", "image_root")
     return ReadOptions(*(context.params.get(name) for name in names))
 
 

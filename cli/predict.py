@@ -24,6 +24,7 @@ def predict(
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
 ) -> None:
     """Label images: one row each, with its confidence and LSD.
 

@@ -22,6 +22,7 @@ def sample(
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Pick random images for you to label.

@@ -30,6 +30,7 @@ def score(
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Score models without labels: LSD and estimated accuracy.

@@ -26,6 +26,7 @@ def train(
     label_column: options.LabelColumn = None,
     dataset_config: options.DatasetConfig = None,
     revision: options.Revision = None,
+    image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
     """Train on labelled images alone, with no adaptation.

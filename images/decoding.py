@@ -19,6 +19,7 @@ from uda.images.depth import DepthRule, eight_bits
 from uda.images.formats import FORMATS
 from uda.images.rasters import Alpha, Raster, open_raster, orientation
 from uda.images.resize import Resize
+from uda.images.samples import MACHINE_LIMITS
 
 DECODER_VERSION = 1  # part of cache keys: raise it whenever some file would give other pixels
 MAX_PIXELS = 175_000_000  # just under the point at which Pillow itself refuses
@@ -121,6 +122,8 @@ def _opened(data: bytes, rule: DepthRule = "auto") -> Iterator[ImageFile.ImageFi
     except ModuleNotFoundError as error:  # and so is this
         raise RunError(f"Reading these images needs the package '{error.name}'. Install it with pip.") from error
     except Exception as error:  # the parsers raise errors of almost any type on damaged data
+        if isinstance(error, OSError) and error.errno in MACHINE_LIMITS:
+            raise
         raise UnreadableImage(f"damaged image: {error}") from error
 
 

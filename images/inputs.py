@@ -18,6 +18,7 @@ from uda.images.formats import count_unread, is_image_name
 from uda.images.manifests import open_csv, open_json_lines, open_list
 from uda.images.samples import ImageSet, ReadOptions, Sample, joined
 from uda.images.walk import walk
+from uda.progress import SILENT, Reporter
 from uda.text import printable
 
 if TYPE_CHECKING:
@@ -30,16 +31,25 @@ _PARQUET = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 
 
-def open_images(inputs: Input | Sequence[Input], *, labels: bool, options: ReadOptions = _DEFAULT_OPTIONS) -> ImageSet:
+def open_images(
+    inputs: Input | Sequence[Input],
+    *,
+    labels: bool,
+    options: ReadOptions = _DEFAULT_OPTIONS,
+    reporter: Reporter = SILENT,
+) -> ImageSet:
     """The images of one or several inputs, in the order given. An input that cannot be used fails here, at once.
 
-    With `labels`, every sample has one. Without, labels are never looked at.
+    With `labels`, every sample has one. Without, labels are never looked at. `reporter` hears of unread files.
     """
     several = inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str | bytes) else [inputs]
     if not several:
         raise InputError("No input was given. Pass a folder, an image, a manifest or a dataset.")
     parts = [_open_checked(one, labels, options) for one in several]
-    return joined(parts, [location for part in parts for location in part.locations])
+    images = joined(parts, [location for part in parts for location in part.locations])
+    if images.unread:
+        reporter.note(images.unread_note())
+    return images
 
 
 def _open_checked(one: Input, labels: bool, options: ReadOptions) -> ImageSet:

@@ -28,6 +28,8 @@ class ImageFolder:
         if "\\" in name and not _exists(self.real / name):
             name = name.replace("\\", "/")
         files = self._matches(name)
+        if not files and name.endswith(".0"):  # pandas writes whole numbers so, in a column that has a gap
+            files = self._matches(name.removesuffix(".0"))
         if len(files) > 1:
             raise InputError(
                 f"In {printable(str(self.shown))}, {listed([name])} could be any of {listed(sorted(files))}. "
@@ -63,7 +65,7 @@ class ImageTree(ImageFolder):
         return self._index.get(name, [])
 
 
-def image_folder(given: str, names: Sequence[str], root: str | os.PathLike[str] | None) -> ImageFolder:
+def image_folder(given: str, names: Sequence[str], root: str | None) -> ImageFolder:
     """The place that holds the most of a manifest's first `names`. Benchmarks keep their lists beside the images."""
     if not names:
         raise InputError(f"{printable(given)} lists no images. Give it a row for each image.")
@@ -82,14 +84,14 @@ def image_folder(given: str, names: Sequence[str], root: str | os.PathLike[str] 
                 best, most = place, count
         if best:
             return best
-    where = "its folder or any above it" + ("" if root is None else f", nor in {printable(os.fspath(root))}")
+    where = "its folder or any above it" + ("" if root is None else f", nor in {printable(root)}")
     raise ImagesNotFound(
         f"The images that {printable(given)} lists ({listed(names, 2)}) do not exist in {where}. "
         "Say which folder holds them with --image-root DIR."
     )
 
 
-def checked_root(root: str | os.PathLike[str]) -> Path:
+def checked_root(root: str) -> Path:
     """As a person would write it from here."""
     folder, here = Path(root), Path.cwd()
     if not folder.is_dir():

@@ -115,6 +115,8 @@ def _open_table(
 ) -> ImageSet:
     """`nested` are the columns that hold lists or objects."""
     first, names = [cells for _, cells in islice(lines(), _PREVIEW)], [name for name in header if name]
+    if not first:
+        raise InputError(f"{printable(given)} lists no images. Give it a row for each image.")
 
     def preview(name: str) -> list[str]:
         return [_cell(cells, header.index(name)) for cells in first]

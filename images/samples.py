@@ -1,6 +1,6 @@
 """What every kind of input is turned into."""
 
-import os
+import errno
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from uda.errors import InputError, UnreadableImage
 from uda.text import printable
 
 MAX_FILE_BYTES = 2**30
+MACHINE_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # no fault of a file's, so no reason to skip it
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class ReadOptions:
     label_column: str | None = None
     config: str | None = None
     revision: str | None = None
-    image_root: str | os.PathLike[str] | None = None
+    image_root: str | None = None
 
     def __post_init__(self) -> None:
         if self.image_root is not None:  # a run stores it, and may be used from another folder
@@ -131,6 +132,8 @@ def _read_file(path: Path) -> bytes:
             raise UnreadableImage(f"larger than the limit of {MAX_FILE_BYTES // 2**30} GiB a file")
         return path.read_bytes()
     except OSError as error:
+        if error.errno in MACHINE_LIMITS:
+            raise
         raise UnreadableImage((error.strerror or str(error)).lower()) from error
     except ValueError as error:
         raise UnreadableImage("not a valid file name") from error

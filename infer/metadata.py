@@ -10,7 +10,7 @@ from uda.images import Resize
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.runs.folder import Location, check_format
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 _KEY, _STATISTICS_KEY = "uda", "uda.statistics"
 
 
@@ -39,6 +39,6 @@ class Metadata:
             stored = entries.get(_STATISTICS_KEY)
             statistics = None if stored is None else ClassStatistics.from_bytes(base64.b64decode(stored))
             classes, precision = [str(name) for name in description["classes"]], description.get("precision", "fp32")
-            return cls(classes, Resize(**description["resize"]), statistics, str(precision))
+            return cls(classes, Resize.from_stored(description["resize"]), statistics, str(precision))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The metadata in {file} is damaged ({error!r}). Export the model again.") from error

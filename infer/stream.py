@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uda.errors import UnreadableImage
-from uda.images import Resize, Sample, decode, may_be_transparent, ordered_map
+from uda.images import Resize, Sample, decode, decoding_key, ordered_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ class Record(Generic[Result]):
     digest: bytes = b""
     """A hash of the file's content, which identifies the image whatever its name or place."""
     key: bytes = b""
-    """The digest, and whether the background was varied: an opaque image has one key as source and as target."""
+    """The digest, and what else decides its pixels."""
     pixels: NDArray[np.uint8] | None = None
     outputs: Result | None = None
     error: str | None = None
@@ -62,7 +62,7 @@ def load(
     try:
         data = sample.read()
         record.digest = content_digest(data)
-        record.key = record.digest + bytes([vary_background and may_be_transparent(data)])
+        record.key = record.digest + decoding_key(data, resize, vary_background)
         record.outputs = known(record.key) if known else None
         if record.outputs is None:
             record.pixels = decode(data, resize, vary_background=vary_background)

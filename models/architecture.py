@@ -21,3 +21,5 @@ class Architecture:
     tune: Depth
     crop_fraction: float = 1.0
     """The backbone sees a window of this share of the resized image's side."""
+    plain_head: bool = False
+    """A user's own model has one linear layer where its library has a head of several."""

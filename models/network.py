@@ -114,7 +114,9 @@ class Network(nn.Module):
         if modules:
             self.backbone, self.head = module_classifier(*modules, side, classes)
         elif architecture.head == OWN_HEAD:
-            self.backbone, self.head = library_classifier(name, side, classes, weights)
+            plain = architecture.plain_head
+            self.backbone, self.head, plain = library_classifier(name, side, classes, weights, plain_head=plain)
+            self.architecture = replace(architecture, plain_head=plain)
         else:
             self.backbone = create_backbone(name, side, pretrained=pretrained, weights=weights)
             self.head = HEADS[architecture.head](self.backbone.width, classes)

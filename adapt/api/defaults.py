@@ -30,7 +30,7 @@ def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions |
         inputs, stored = _default_target(models)
         options = stored if options in (None, ReadOptions()) else options
         reporter.note(f"Images: {', '.join(inputs)} (the run's target)")
-    return open_images(inputs, labels=False, options=options or ReadOptions())
+    return open_images(inputs, labels=False, options=options or ReadOptions(), reporter=reporter)
 
 
 def open_predictor(path: Path, device: str, reporter: Reporter, *, threads: int = 1) -> Predictor:

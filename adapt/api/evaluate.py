@@ -35,7 +35,7 @@ def evaluate(
     An adapted run is also compared with its source-only model. `report` names an HTML file to write.
     """
     found = model if isinstance(model, OwnModel) else find_model(model, reporter)
-    images = open_images(data, labels=True, options=options or ReadOptions())
+    images = open_images(data, labels=True, options=options or ReadOptions(), reporter=reporter)
     page = None if report is None else _report_path(Path(report))
     if isinstance(found, OwnModel):
         from uda.adapt.storage.trained import Trained

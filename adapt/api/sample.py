@@ -10,12 +10,11 @@ from pathlib import Path
 from shutil import rmtree
 
 import numpy as np
-from PIL import Image
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.storage.record import open_run
 from uda.errors import InputError, UnreadableImage
-from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode
+from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode, usual_suffix
 from uda.infer.predictor import Predictor
 from uda.infer.runs.folder import Location
 from uda.progress import SILENT, Reporter
@@ -131,8 +130,7 @@ def _fits_a_cell(path: str) -> bool:
 
 def _write_image(folder: Path, position: int, data: bytes) -> str:
     """Named by its row in the input, since a dataset's own name for an image may give its label away."""
-    kind = (Image.open(io.BytesIO(data)).format or "").lower()
-    file = folder.absolute() / f"row-{position}.{'jpg' if kind in ('jpeg', 'mpo') else kind}"
+    file = folder.absolute() / f"row-{position}.{usual_suffix(data)}"
     file.write_bytes(data)
     return str(file) if _fits_a_cell(str(file)) else f"./{folder.name}/{file.name}"
 

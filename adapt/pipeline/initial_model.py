@@ -14,7 +14,7 @@ from uda.adapt.pipeline.job import Job
 from uda.adapt.storage.trained import Trained
 from uda.adapt.training.loop import Trainer
 from uda.errors import InputError
-from uda.images import Resize, class_names, match_classes
+from uda.images import Resize, class_names, fit_depth, match_classes
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metadata import Metadata
 from uda.models.architecture import Architecture, Depth
@@ -23,6 +23,8 @@ from uda.models.network import Network
 from uda.models.small import SMALL_NETWORKS
 from uda.progress import Reporter
 from uda.text import listed
+
+_DEPTH_IMAGES = 200
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,17 @@ class Start:
         return Trained(self.network, metadata, self.recipe.epsilon)
 
 
-def new_network(job: Job, source: Survey, trainer: Trainer) -> Start:
+def new_network(job: Job, source: Survey, target: Survey | None, trainer: Trainer) -> Start:
     classes = class_names(map(str, source.members))
+    at_hand = [target.kept[digest] for digest in sorted(target.kept)[:_DEPTH_IMAGES]] if target else []
+    depth = fit_depth(source.sample(_DEPTH_IMAGES), at_hand)
 
     def build(recipe: Recipe) -> Network:
         assert recipe.image_size and recipe.tune != "auto"
         if recipe.backbone in SMALL_NETWORKS and recipe.tune != "all":
             raise InputError(f"{recipe.backbone} has no pretrained weights, so it needs --tune all.")
         torch.manual_seed(recipe.seed)
-        resize = Resize(recipe.image_size)
+        resize = Resize(recipe.image_size, depth=depth)
         architecture = Architecture(recipe.backbone, recipe.head, resize, recipe.tune, recipe.crop_fraction)
         return Network(architecture, len(classes), pretrained=True, weights=job.backbone_weights)
 

@@ -46,7 +46,7 @@ def _execute(job: Job, workspace: Workspace, trainer: Trainer, started: float) -
     reporter, processes = trainer.reporter, trainer.processes
     found = survey(job.source, "the source", reporter) if job.source else None
     seen = survey(job.target, "the target", reporter) if job.target else None
-    start = new_network(job, found, trainer) if found and not job.model else given_model(job, found, reporter)
+    start = new_network(job, found, seen, trainer) if found and not job.model else given_model(job, found, reporter)
     recipe, network, classes, model = start.recipe, start.network, start.classes, start.network.tail()
     reporter.note(f"Network: {start.choice}")
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -10,12 +10,12 @@ import msgspec
 
 from uda.adapt.config.settings import Recipe
 from uda.errors import InputError
-from uda.images import ReadOptions
+from uda.images import ReadOptions, Resize
 from uda.infer.label_free.estimate import Estimate
 from uda.infer.runs.folder import RECORD, Location, check_format, find_run
 from uda.models.architecture import MODULES, Architecture
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 Verdict = Literal["improved", "unchanged", "unclear"]
 Stored = TypeVar("Stored")
 
@@ -103,6 +103,8 @@ def read_json(path: Path, kind: type[Stored]) -> Stored:
         stored = json.loads(path.read_bytes())  # msgspec's own decoder refuses file names that are not Unicode
         if isinstance(stored, Mapping) and "format" in stored:
             check_format(stored["format"], RUN_FORMAT, path.parent)
+            if stored["format"] == 1 and (network := stored.get("architecture")):
+                network["resize"] = asdict(Resize.from_stored(network["resize"]))
         return msgspec.convert(stored, kind)
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"{path} is damaged, or was not written by uda: {error}") from error

@@ -142,6 +142,7 @@ def test_ids_are_found_under_the_image_root(read, tree):
     text = "id,label\n007,photo\n1.2,image\n"
     assert pairs(read(text, image_root="part")) == [("part/1/007.jpg", "photo"), ("part/2/1.2.png", "image")]
     assert pairs(read(text, image_root="part/1"))[0] == ("part/1/007.jpg", "photo")
+    assert pairs(read("id,label\n007.0,a\n", image_root="part")) == [("part/1/007.jpg", "a")]
     assert pairs(read(CLEAN, image_root="part"))[0] == ("d/img/a b.png", "café")  # the run's other manifest
     with pytest.raises(InputError, match=r"No such folder.*--image-root"):
         read(text, image_root="typo")
