@@ -45,9 +45,11 @@ class Scale:
     high: float
     width: float
     faintest: float
+    tells_classes: bool = False
+    """Whether the source's classes differ in level, so that neither a network nor its training may discard that."""
 
     def __post_init__(self) -> None:
-        numbers = all(type(value) in (int, float) and math.isfinite(value) for value in astuple(self))
+        numbers = all(type(value) in (int, float) and math.isfinite(value) for value in astuple(self)[:4])
         if not (numbers and self.low < self.high and self.width > 0 and self.faintest >= 0):
             raise InputError(f"A scale must be finite, with `low` under `high` and a positive `width`, not {self}.")
 

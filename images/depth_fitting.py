@@ -17,6 +17,7 @@ from uda.images.samples import Sample
 Measure = TypeVar("Measure")
 
 _ODD_SHARE = 0.02  # of the images, at each end, have no say
+_VISIBLE = 1 / 16  # of the scale's range
 _MOST_WIDTH = 4  # in spans of one image, so that a camera whose offset drifts leaves each 64 grey levels
 
 
@@ -28,11 +29,13 @@ def fit_depth(source: Iterable[Sample], target: Iterable[Sample] = ()) -> DepthR
     deep it sets the scale, and none of its images is shown fainter than the source's are.
     """
     source = list(source)
-    if extents := _measured(_extent, source):
-        return _scale(extents)
-    if not (extents := _measured(_extent, target)):
+    labels, extents = _measured(_extent, source)
+    if extents:
+        scale = _scale(extents)
+        return replace(scale, tells_classes=_differ_in_level(labels, extents, scale))
+    if not (extents := _measured(_extent, target)[1]):
         return "auto"
-    scale, contrasts = _scale(extents), _measured(_contrast, source)
+    scale, contrasts = _scale(extents), _measured(_contrast, source)[1]
     least = float(np.quantile(contrasts, _ODD_SHARE)) if contrasts else 0
     return replace(scale, faintest=max(scale.faintest, least * scale.width))
 
@@ -54,6 +57,15 @@ def _scale(extents: list[Extent]) -> Scale:
     return Scale(low, high, min(high - low, _MOST_WIDTH * widest or high - low), faintest)
 
 
+def _differ_in_level(labels: list[str | None], extents: list[Extent], scale: Scale) -> bool:
+    """Whether the darkest or the brightest value varies between classes visibly, and more than within them."""
+    _, classes = np.unique(np.array(labels, str), return_inverse=True)
+    ends = np.array([one[:2] for one in extents]).clip(scale.low, scale.high) / (scale.high - scale.low)
+    means = np.array([ends[classes == index].mean(axis=0) for index in range(classes.max() + 1)])
+    within = np.square(ends - means[classes]).sum(axis=0) / max(len(ends) - len(means), 1)
+    return bool(((means[classes].var(axis=0) > within) & (np.ptp(means, axis=0) > _VISIBLE)).any())
+
+
 def _extent(data: bytes) -> Extent | None:
     values = deep_values(data)
     return None if values is None else extent_of(values)
@@ -63,10 +75,15 @@ def _contrast(data: bytes) -> float:
     return extent_of(decode(data, Resize(128, interpolation="nearest"))).span / 255
 
 
-def _measured(measure: Callable[[bytes], Measure | None], samples: Iterable[Sample]) -> list[Measure]:
-    def attempt(sample: Sample) -> Measure | None:
-        with suppress(UnreadableImage):  # the run lists it later
-            return measure(sample.read())
-        return None
+def _measured(
+    measure: Callable[[bytes], Measure | None], samples: Iterable[Sample]
+) -> tuple[list[str | None], list[Measure]]:
+    """The labels and the measures of the images that have one."""
 
-    return [value for value in ordered_map(attempt, samples) if value is not None]
+    def attempt(sample: Sample) -> tuple[str | None, Measure | None]:
+        with suppress(UnreadableImage):  # the run lists it later
+            return sample.label, measure(sample.read())
+        return None, None
+
+    found = [(label, value) for label, value in ordered_map(attempt, samples) if value is not None]
+    return [label for label, _ in found], [value for _, value in found]

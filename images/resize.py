@@ -53,6 +53,10 @@ class Resize:
             raise InputError(f"The rule for deep images must be 'auto', 'bits' or a scale, not {self.depth!r}.")
 
     @property
+    def level_matters(self) -> bool:
+        return isinstance(self.depth, Scale) and self.depth.tells_classes
+
+    @property
     def shorter_side(self) -> int:
         """The shorter side after scaling and before cropping."""
         return self.size if self.rule == "stretch" else math.floor(self.size / self.crop_fraction)

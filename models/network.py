@@ -15,6 +15,7 @@ from uda.models.architecture import Architecture, Depth
 from uda.models.backbones import create_backbone
 from uda.models.classifiers import OWN_HEAD, library_classifier, module_classifier
 from uda.models.heads import HEADS, Head
+from uda.models.small import Standardise
 from uda.models.window import Window
 
 
@@ -120,6 +121,9 @@ class Network(nn.Module):
         else:
             self.backbone = create_backbone(name, side, pretrained=pretrained, weights=weights)
             self.head = HEADS[architecture.head](self.backbone.width, classes)
+        for layer in self.backbone.modules():
+            if isinstance(layer, Standardise):
+                layer.enabled = not architecture.resize.level_matters
         if side < architecture.resize.size:
             self.backbone.stages[0] = nn.Sequential(Window(side), self.backbone.stages[0]).eval()
         self.cut(architecture.tune)

@@ -17,7 +17,11 @@ class SmallNetwork(NamedTuple):
 class Standardise(nn.Module):
     """Give each image zero mean and unit deviation, which removes exposure and contrast."""
 
+    enabled = True
+
     def forward(self, images: Tensor) -> Tensor:
+        if not self.enabled:
+            return 4 * images - 2
         centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
         return centred / (centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + 0.01)
 

@@ -64,7 +64,7 @@ class Recipe:
     source_images: int | None = None
     balance_source: bool = True
     joint_batches: bool = True
-    augment: Literal["none", "jitter"] = "jitter"
+    augment: Literal["none", "framing", "jitter"] = "jitter"
 
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: float = 1.5e-3

@@ -48,6 +48,7 @@ def new_network(job: Job, source: Survey, target: Survey | None, trainer: Traine
     classes = class_names(map(str, source.members))
     at_hand = [target.kept[digest] for digest in sorted(target.kept)[:_DEPTH_IMAGES]] if target else []
     depth = fit_depth(source.sample(_DEPTH_IMAGES), at_hand)
+    job = _sparing_the_level(job, Resize(1, depth=depth))
 
     def build(recipe: Recipe) -> Network:
         assert recipe.image_size and recipe.tune != "auto"
@@ -66,6 +67,7 @@ def given_model(job: Job, source: Survey | None, reporter: Reporter) -> Start:
     assert job.model
     trained = Trained.of(job.model, reporter) if isinstance(job.model, OwnModel) else Trained.load(job.model)
     network, classes, statistics = trained.network, trained.metadata.classes, trained.metadata.statistics
+    job = _sparing_the_level(job, trained.metadata.resize)
     if source:
         present = match_classes(class_names(map(str, source.members)), classes).values()
         if absent := [name for index, name in enumerate(classes) if index not in present]:
@@ -105,3 +107,9 @@ def given_model(job: Job, source: Survey | None, reporter: Reporter) -> Start:
     elif not anchored and list(network.head.classifier.parameters()):
         how = " but the classifier, which stays as it is"
     return Start(recipe, network, classes, f"{job.model}: {describe(recipe)}{how}.", statistics)
+
+
+def _sparing_the_level(job: Job, resize: Resize) -> Job:
+    """Varying the exposure would turn one class into another."""
+    spare = resize.level_matters and job.recipe.augment == "jitter"
+    return replace(job, settings={"augment": "framing", **job.settings}) if spare else job

@@ -23,11 +23,8 @@ def _warp(images: Tensor, matrices: Tensor) -> Tensor:
     return functional.grid_sample(images - fill, grid, align_corners=False) + fill
 
 
-def jitter(images: Tensor) -> Tensor:
-    """Vary what cameras and renderers disagree on: framing, pose, sharpness, exposure and colour cast.
-
-    Nothing is mirrored and hues stay put, because either can be what tells two classes apart.
-    """
+def framing(images: Tensor) -> Tensor:
+    """Vary framing, pose and sharpness. Nothing is mirrored, because that can be what tells two classes apart."""
     count = len(images)
     zoom = _uniform(images, -0.35, 0.35).exp().view(count, 1, 1)
     angle = _uniform(images, -math.radians(12), math.radians(12)).view(count)
@@ -38,10 +35,19 @@ def jitter(images: Tensor) -> Tensor:
 
     kernel = images.new_full((3, 1, 3, 3), 1 / 9)
     blurred = functional.conv2d(functional.pad(images, (1, 1, 1, 1), mode="replicate"), kernel, groups=3)
-    images = torch.lerp(images, blurred, _uniform(images, -0.7, 1.0))
+    return torch.lerp(images, blurred, _uniform(images, -0.7, 1.0))
+
+
+def jitter(images: Tensor) -> Tensor:
+    """Vary all that cameras and renderers disagree on: `framing`, exposure and colour cast. Hues stay put."""
+    images = framing(images)
     images = torch.lerp(images, images.mean(dim=1, keepdim=True), _uniform(images, -0.3, 0.6))
     images = images.clamp(1e-4, 1) ** _uniform(images, -0.6, 0.6).exp()
     return (images * _uniform(images, -0.3, 0.3).exp() * _uniform(images, 0.9, 1.1, channels=3)).clamp(0, 1)
 
 
-AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {"none": lambda images: images, "jitter": jitter}
+AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda images: images,
+    "framing": lambda images: framing(images).clamp(0, 1),
+    "jitter": jitter,
+}

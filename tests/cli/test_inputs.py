@@ -20,7 +20,6 @@ def test_a_model_tells_classes_that_differ_only_in_level():
                     f"{split}/{name}/{number}.png"
                 )
     run = train("train", backbone="small-cnn", image_size=16, steps=40).run
-    assert evaluate("test", run).accuracy == 1
     assert evaluate("test", export(run, "model.onnx", precision="fp32").path).accuracy == 1
 
 

@@ -129,6 +129,15 @@ def test_a_camera_with_another_offset_or_gain_looks_like_the_source(target):
     assert_allclose(grey(target, scale), grey(source, scale), atol=3)
 
 
+def test_the_level_counts_only_where_it_follows_the_class():
+    def tells(tops):
+        return fit_depth(Sample("", "ab"[place % 2], png(top * WAVE)) for place, top in enumerate(tops)).tells_classes
+
+    assert tells([1000, 4000, 1200, 3500])
+    assert not tells([1000, 1200, 4000, 3500])
+    assert not tells([4000, 4050, 4000, 4050])
+
+
 def test_a_deep_target_follows_an_8_bit_source():
     dark, bright = (tiff((top * WAVE).astype("u1")) for top in (64, 255))
     target = samples(png(1000 * WAVE), png(4000 * WAVE))
