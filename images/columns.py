@@ -7,16 +7,16 @@ from uda.errors import InputError
 from uda.text import listed, printable
 
 _IMAGE_NAME = re.compile(r"(image|img|photo|picture)?(file)?(path|name)?s?")
-_LABEL_NAME = re.compile(r"(labels?|class|category|target)(name|id|idx|index)?")
+_LABEL_NAME = re.compile(r"(labels?|class|cls|category|target)(name|id|idx|index)?")
 _ID_NAMES = re.compile(r"(image|img|photo|picture|file)id"), re.compile(r"id|idcode|uuid|guid")
-_BOOKKEEPING_NAME = re.compile(r"(image|img)?(id|idx|index)|indexlevel0|unnamed:0|split|subset|fold|domain")
+_BOOKKEEPING_NAME = re.compile(r"(image|img)?(id|idx|index)|indexlevel0|unnamed:0|split|subset|fold|domain|key|url")
 _MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
 
 def is_image_heading(name: str, chosen: str | None = None) -> bool:
     """Whether a column is the one the user chose, or else has a usual name: `image`, `path`, `File name`."""
     if chosen is not None:
-        return name.casefold() == chosen.casefold()
+        return name.casefold() in map(str.casefold, _alternatives(chosen))
     return _plain(name) not in ("", "s") and _IMAGE_NAME.fullmatch(_plain(name)) is not None
 
 
@@ -80,7 +80,11 @@ def cell_text(value: object) -> str:
 
 def _pick(role: str, names: Sequence[str], candidates: Sequence[str], chosen: str | None, where: str) -> str:
     if chosen is not None:
-        candidates = [n for n in names if n == chosen] or [n for n in names if n.casefold() == chosen.casefold()]
+        candidates = []
+        for one in _alternatives(chosen):
+            candidates = (
+                candidates or [n for n in names if n == one] or [n for n in names if n.casefold() == one.casefold()]
+            )
     if len(candidates) == 1:
         return candidates[0]
     where = printable(where)
@@ -90,6 +94,11 @@ def _pick(role: str, names: Sequence[str], candidates: Sequence[str], chosen: st
     if not names:
         raise InputError(f"{missing} Add one, or pass an input that has {role}s.")
     raise InputError(f"{missing} Pick one of {listed(names, 30)} with --{role}-column.")
+
+
+def _alternatives(chosen: str) -> list[str]:
+    """One flag serves every input, so it may list a name for each: `img,photo`."""
+    return [chosen, *map(str.strip, chosen.split(","))]
 
 
 def _plain(name: str) -> str:

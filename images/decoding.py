@@ -165,11 +165,11 @@ def _set_up_pillow() -> None:
 @functools.cache
 def _all_formats() -> tuple[str, ...]:
     """Loading their plugins takes as long as predicting for an image, so the usual formats go without."""
-    import pi_heif  # type: ignore[import-untyped]
+    import pillow_heif
 
     Image.init()
     if "HEIF" not in Image.OPEN:
-        pi_heif.register_heif_opener()
+        pillow_heif.register_heif_opener()
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 

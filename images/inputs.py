@@ -16,7 +16,7 @@ from uda.images.folder_tables import open_folder_tables
 from uda.images.folders import open_folder
 from uda.images.formats import count_unread, is_image_name
 from uda.images.manifests import open_csv, open_json_lines, open_list
-from uda.images.samples import ImageSet, ReadOptions, Sample, joined
+from uda.images.samples import ImageSet, ReadOptions, Sample, by_suffix, joined
 from uda.images.walk import walk
 from uda.progress import SILENT, Reporter
 from uda.text import printable
@@ -40,32 +40,35 @@ def open_images(
 ) -> ImageSet:
     """The images of one or several inputs, in the order given. An input that cannot be used fails here, at once.
 
-    With `labels`, every sample has one. Without, labels are never looked at. `reporter` hears of unread files.
+    With `labels`, every sample has one. Without, labels are never looked at.
+    `reporter` hears of downloads and unread files.
     """
     several = inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str | bytes) else [inputs]
     if not several:
         raise InputError("No input was given. Pass a folder, an image, a manifest or a dataset.")
-    parts = [_open_checked(one, labels, options) for one in several]
-    images = joined(parts, [location for part in parts for location in part.locations])
-    if images.unread:
-        reporter.note(images.unread_note())
-    return images
+    parts = [_open_checked(one, labels, options, reporter) for one in several]
+    return joined(parts, [location for part in parts for location in part.locations])
 
 
-def _open_checked(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
+def _open_checked(one: Input, labels: bool, options: ReadOptions, reporter: Reporter) -> ImageSet:
     name = printable(os.fspath(one)) if isinstance(one, str | os.PathLike) else "the dataset"
     try:
-        images = _open(one, labels, options)
+        images = _open(one, labels, options, reporter)
     except ModuleNotFoundError as error:  # an installation made only for serving
         raise RunError(f"Reading {name} needs the package '{error.name}'. Install it with pip.") from error
     if images.count == 0 and images.unlabelled:
         raise InputError(f"No row of {name} has a label. Pass labelled images, or set --label-column.")
     if images.count == 0:
         raise InputError(f"There are no images in {name}. Check that it is the input you meant.")
+    if images.unread:
+        reporter.note(
+            f"Not read in {name}, as uda knows no such image format: {by_suffix(images.unread)}. "
+            "Convert any that are images to PNG or TIFF."
+        )
     return images
 
 
-def _open(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
+def _open(one: Input, labels: bool, options: ReadOptions, reporter: Reporter) -> ImageSet:
     if not isinstance(one, str | os.PathLike):
         from uda.images.hub import open_dataset
 
@@ -74,7 +77,7 @@ def _open(one: Input, labels: bool, options: ReadOptions) -> ImageSet:
     if given.startswith("hf:"):
         from uda.images.hub import open_hub
 
-        return open_hub(given, labels, options)
+        return open_hub(given, labels, options, reporter)
     try:
         is_folder = stat.S_ISDIR(os.stat(given).st_mode)  # noqa: PTH116 (Path takes an empty name for ".")
     except (FileNotFoundError, NotADirectoryError, ValueError):

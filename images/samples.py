@@ -64,12 +64,6 @@ class ImageSet:
     unread: Counter[str] = field(default_factory=Counter)
     """By suffix, the files that may be data, and are in no format that can be read."""
 
-    def unread_note(self) -> str:
-        """A sentence about the `unread` files, or nothing if there are none."""
-        if not self.unread:
-            return ""
-        return f"Not read, as uda knows no such image format: {by_suffix(self.unread)}. Convert them to PNG or TIFF."
-
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
 

@@ -155,10 +155,11 @@ def _new_job(
     fixed = [name for name in _OF_THE_NETWORK if name in settings] + ["backbone_weights"] * bool(weights)
     if model is not None and fixed:
         raise InputError(f"The model to adapt has its own {fixed[0].replace('_', ' ')}, so that cannot be set too.")
+    reporter = options.get("reporter", SILENT) if is_main_process() else SILENT
     configured = str(settings.pop("recipe", "default"))
     job = Job(
-        None if source is None else open_images(source, labels=True, options=reading),
-        None if target is None else open_images(target, labels=False, options=reading),
+        None if source is None else open_images(source, labels=True, options=reading, reporter=reporter),
+        None if target is None else open_images(target, labels=False, options=reading, reporter=reporter),
         reading,
         options.get("recipe") or configured,
         settings,

@@ -109,13 +109,13 @@ def _summary(source: Domain | None, target: Domain | None) -> Iterator[str]:
             f"Source: {source.found:,} images in {len(classes):,} classes{_used(source)}; "
             f"the rarest, '{classes[rarest]}', has {fewest:,}"
             + (f"; {unlabelled:,} more have no label" if unlabelled else "")
-            + _skipped(source)
+            + _skipped(source.features)
         )
     if target:
         shared = ""
         if source:
             shared = f"; {len(source.survey.digests() & target.survey.digests()) or 'none'} also in the source"
-        yield f"Target: {target.found:,} images{_used(target)}{shared}{_skipped(target)}"
+        yield f"Target: {target.found:,} images{_used(target)}{shared}{_skipped(target.features)}"
 
 
 def _used(side: Domain) -> str:
@@ -123,7 +123,8 @@ def _used(side: Domain) -> str:
     return f", of which a fair sample of {count:,} was decoded and is used" if count < side.found else ""
 
 
-def _skipped(side: Domain) -> str:
-    skipped, unread = side.features.skipped, side.survey.images.unread_note()
-    text = "; {:,} skipped, such as {} ({})".format(len(skipped), *skipped[0]) if skipped else ""
-    return f"{text}. {unread}" if unread else text
+def _skipped(domain: Features) -> str:
+    if not domain.skipped:
+        return ""
+    name, cause = domain.skipped[0]
+    return f"; {len(domain.skipped):,} skipped, such as {name} ({cause})"

@@ -1,4 +1,3 @@
-import base64
 import dataclasses
 import io
 import json
@@ -8,6 +7,7 @@ import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,20 +21,16 @@ RGB = np.random.default_rng(0).integers(0, 256, (16, 16, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 HALVES = np.array([[RED] * 32 + [BLUE] * 32] * 64, np.uint8)
-# HALVES, saved by libheif. The decoder that we depend on cannot write HEIC.
-HEIC = base64.b64decode(
-    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAVZtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJpbG9j"
-    "AAAAAERAAAEAAQAAAAABegABAAAAAAAAAC0AAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAABAAAA1mlw"
-    "cnAAAAC3aXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AA"
-    "AAMAkAAAAwAAAwAeoCCBBZbqSSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAA"
-    "AABAAAAAQAAAABBwaXhpAAAAAAMICAgAAAAXaXBtYQAAAAAAAAABAAEEgQIDBAAAADVtZGF0AAAAKSgBrwngITl1X//9GN///CNPIftcr2f/"
-    "/VWXHf4V/n/+zfI9V/X/8fv8"
-)
 
 
 def saved(image, format="PNG", **options):
     file = io.BytesIO()
     (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, format, **options)
+    return file.getvalue()
+
+
+def heic(pixels):
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(file := io.BytesIO(), quality=95)
     return file.getvalue()
 
 
@@ -79,7 +75,7 @@ def test_lossless_formats_give_the_same_pixels(format):
         pytest.param(saved(Image.fromarray(HALVES).convert("CMYK"), "JPEG"), id="cmyk"),
         pytest.param(saved(Image.fromarray(HALVES).convert("CMYK"), "JPEG", icc_profile=b"junk"), id="bad-profile"),
         pytest.param(saved(HALVES, "AVIF"), id="avif"),
-        pytest.param(HEIC, id="heic"),
+        pytest.param(heic(HALVES), id="heic"),
     ],
 )
 def test_lossy_formats_look_right(data):

@@ -44,7 +44,7 @@ def test_junk_and_empty_folders_are_neither_images_nor_classes(tree):
     Path("d/empty").mkdir()
     os.mkfifo("d/cat/pipe.jpg")
     assert labels("d") == ["cat", "dog"]
-    assert open_images("d", labels=True).unread_note() == ""
+    assert not open_images("d", labels=True).unread
 
 
 def test_files_that_may_be_data_are_counted_and_sidecars_are_not(tree):
@@ -54,7 +54,6 @@ def test_files_that_may_be_data_are_counted_and_sidecars_are_not(tree):
     images = open_images(["d", "e"], labels=False)
     assert images.count == 4
     assert images.unread == {".dcm": 2, ".exr": 2, ".npy": 1, ".cr2": 1, "no suffix": 2, ".newformat": 1}
-    assert "2 files (.dcm)" in images.unread_note()
 
 
 def test_links_give_every_image_once(tree):

@@ -4,9 +4,15 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import socket
+import tarfile
 import threading
+import zipfile
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import datasets
@@ -35,12 +41,21 @@ class Hub(BaseHTTPRequestHandler):
         if files is None:
             return self.reply(404, code="RevisionNotFound")
         entries = [{"type": "file", "path": file, "size": len(data), "oid": "0"} for file, data in files.items()]
+        folders = {str(folder) for file in files for folder in PurePosixPath(file).parents[:-1]}
+        entries += [{"type": "directory", "path": folder, "oid": "0"} for folder in sorted(folders)]
+        if action == "tree":
+            deep, start = "recursive=true" in self.path.lower(), name and f"{name}/"
+            below = [entry for entry in entries if entry["path"].startswith(start)]
+            entries = [entry for entry in below if deep or "/" not in entry["path"].removeprefix(start)]
         if action in ("tree", "paths-info"):
-            return self.reply(200, json.dumps(entries).encode()) if not name else self.reply(404)
+            return self.reply(200, json.dumps(entries).encode()) if entries else self.reply(404)
         if action != "resolve":
             return self.reply(200, json.dumps({"id": "acme/pets", "sha": revision}).encode())
         if name not in files:
             return self.reply(404, revision=revision)
+        if isinstance(status := self.server.faults.get(name), int):
+            return self.reply(status)
+        self.server.downloads[name] += self.command == "GET"
         if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             return self.reply(206, files[name][int(part[1]) : int(part[2]) + 1], revision=revision)
         return self.reply(200, files[name], revision=revision)
@@ -64,9 +79,14 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def publish(tmp_path, monkeypatch):
+def publish(server):
+    return lambda files, revision="main": server.revisions.update({commit(revision): files})
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.revisions = {}
+    server.revisions, server.faults, server.downloads = {}, {}, Counter()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     resolve, others = socket.getaddrinfo, []
@@ -96,7 +116,7 @@ def publish(tmp_path, monkeypatch):
         (huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True),
     ]:
         monkeypatch.setattr(module, name, value)
-    yield lambda files, revision="main": server.revisions.update({commit(revision): files})
+    yield server
     server.shutdown()
     server.server_close()
     assert not others
@@ -133,7 +153,10 @@ def test_split_configuration_and_revision(publish, png):
     publish({"README.md": card, "d.parquet": shard([png(2)], [0]), "n.parquet": shard([png(3)], [1])}, "v2")
     assert contents("hf:acme/pets:test") == [("cat", png(1))]
     assert contents("hf:acme/pets", config="night", revision="v2") == [("cat", png(3))]
+    assert contents("hf:acme/pets@day:train~v2", config="night", revision="main") == [("dog", png(2))]
+    assert open_images("hf:acme/pets@night~v2", labels=False).locations == ["hf:acme/pets@night:train~v2"]
     for address, options, message in [
+        ("hf:acme/pets@dusk~v2", {}, "'dusk' not found.*night.*@CONFIG"),
         ("hf:acme/pets", {}, "several splits.*'hf:acme/pets:test'"),
         ("hf:acme/pets:dev", {}, "no split 'dev'"),
         ("hf:acme/pets", {"revision": "v2"}, "night(.|\n)*--dataset-config"),
@@ -150,14 +173,84 @@ def test_a_repository_of_image_files(publish, png):
     assert [sample.read() for sample in open_images("hf:acme/pets", labels=False)] == [png(0), png(1)]
 
 
-def test_a_dataset_cannot_name_a_local_file(publish, tree, tmp_path):
+@pytest.mark.parametrize("way", ["", "hub/datasets--acme--pets/snapshots/{}/../../../.."])
+def test_a_dataset_cannot_name_a_local_file(publish, tree, tmp_path, way):
     tree("private.png")
-    publish({"train.parquet": shard([str(tmp_path / "private.png")], [0])})
+    publish({"train.parquet": shard([str(tmp_path / way.format(commit("main")) / "private.png")], [0])})
     with pytest.raises(UnreadableImage, match="outside the dataset"):
         contents("hf:acme/pets")
 
 
 def test_a_stream_that_breaks_stops_the_job(publish, png):
     publish({"train-0.parquet": shard([png(0)], [0]), "train-1.parquet": b"cut short"})
-    with pytest.raises(RunError, match="Cannot read hf:acme/pets:train"):
+    with pytest.raises(RunError, match=r"Cannot read hf:acme/pets:train.*files is damaged"):
+        contents("hf:acme/pets")
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def tarred(files):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
+            (entry := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return file.getvalue()
+
+
+LAYOUTS = {
+    "parquet": lambda a, b: {"train.parquet": shard([a, b], [1, 0]), "test.parquet": shard([a], [0])},
+    "paths": lambda a, b: {"train.parquet": shard([a, "hf://datasets/acme/pets/b.dat"], [1, 0]), "b.dat": b},
+    "folders": lambda a, b: {"train/cat/a.png": a, "train/dog/b.png": b, "test/cat/c.png": a},
+    "metadata": lambda a, b: {"a.png": a, "b.png": b, "metadata.csv": b"file_name,label\na.png,cat\nb.png,dog\n"},
+    "zip": lambda a, b: {"train.zip": zipped({"cat/a.png": a, "dog/b.png": b})},
+    "zip with metadata": lambda a, b: {"train.zip": zipped(LAYOUTS["metadata"](a, b))},
+    "webdataset": lambda a, b: {"train.tar": tarred({"a.png": a, "a.cls": b"1", "b.png": b, "b.cls": b"0"})},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_file_of_a_split_is_downloaded_once_for_all_passes_and_runs(server, publish, png, layout):
+    publish(files := LAYOUTS[layout](png(0), png(1)))
+    labels = ("1", "0") if layout == "webdataset" else ("cat", "dog")
+    images = open_images("hf:acme/pets:train", labels=True)
+    for found in (*([(s.label, s.read()) for s in images] for _ in range(2)), contents("hf:acme/pets:train")):
+        assert found == list(zip(labels, (png(0), png(1)), strict=True))
+    assert +server.downloads == {name: 1 for name in files if not name.startswith("test")}
+
+
+def test_a_dataset_that_does_not_fit_the_disk_is_streamed(publish, png, monkeypatch, tmp_path):
+    publish(LAYOUTS["folders"](png(0), png(1)))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
+    notes = []
+    images = open_images("hf:acme/pets:train", labels=False, reporter=SimpleNamespace(note=notes.append))
+    assert [sample.read() for sample in images] == [png(0), png(1)]
+    assert "streamed" in notes[0]
+    assert not list(tmp_path.rglob("*.png"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"pets.py": b"", "train.zip": b""}, "scripts.*refs/convert/parquet"),
+        ({"pets.rar": b"x"}, "Download and unpack"),
+    ],
+)
+def test_a_layout_that_cannot_be_read_is_named(publish, files, message):
+    publish(files)
+    with pytest.raises(InputError, match=message):
+        contents("hf:acme/pets")
+
+
+def test_refused_access_and_a_lost_connection_are_named(server, publish, png, monkeypatch):
+    publish({"train.parquet": shard([png(0)], [0])})
+    server.faults["train.parquet"] = 403
+    with pytest.raises(RunError, match=r"refused access.*HF_TOKEN"):
+        contents("hf:acme/pets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    with pytest.raises(RunError, match="Check the connection"):
         contents("hf:acme/pets")

@@ -104,6 +104,7 @@ def test_ambiguous_and_wrong_columns_name_the_flag(tree, png):
     ]:
         with pytest.raises(InputError, match=message):
             contents(name, **options)
+    assert contents(name, image_column="photo,right,left", label_column="fine") == [("pug", png(1))]
     assert contents(name, image_column="right", label_column="coarse") == [("dog", png(1))]
 
 
