@@ -80,7 +80,7 @@ def eight_bits(values: NDArray[Any], rule: DepthRule) -> NDArray[np.uint8]:
         return _top_bits(values)
     extent = extent_of(values)
     black, width = (rule if isinstance(rule, Scale) else Scale.alone(extent)).window(extent)
-    grey = values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
+    grey: NDArray[Any] = values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
     with np.errstate(over="ignore"):
         grey -= black
         grey *= 255 / width

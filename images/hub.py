@@ -61,6 +61,8 @@ def open_hub(given: str, labels: bool, options: ReadOptions, reporter: Reporter)
         if zipped:
             builder.config.drop_labels, builder.info.features = True, None
         dataset = builder.as_streaming_dataset(split)
+        if dataset.features:  # or else Pillow would open some images and save them again
+            dataset = dataset.decode(False)
 
     def fetch(path: str) -> bytes:
         with _reading(name):

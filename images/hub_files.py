@@ -6,7 +6,6 @@ import shutil
 import threading
 import zipfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -22,6 +21,11 @@ from uda.progress import Reporter
 _HUB_FILE = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?/(.+)")
 _IN_ARCHIVE = re.compile(r"zip://(.*?)::(.*)")
 _DOWNLOADS = 8
+
+
+class _NoBar(tqdm):
+    def __init__(self, *arguments: object, **options: object) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
 
 
 class HubFiles:
@@ -79,8 +83,7 @@ class HubFiles:
         if not (parts := _parts(address)):
             return address
         repository, revision, file = parts
-        quiet = partial(tqdm, disable=True)
-        place = hf_hub_download(repository, file, repo_type="dataset", revision=revision, tqdm_class=quiet)
+        place = hf_hub_download(repository, file, repo_type="dataset", revision=revision, tqdm_class=_NoBar)
         self._addresses[place[: -len(file)]] = address.removesuffix(file)
         return place
 

@@ -55,7 +55,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(404, revision=revision)
         if isinstance(status := self.server.faults.get(name), int):
             return self.reply(status)
-        self.server.downloads[name] += self.command == "GET"
+        self.server.downloads[name] += self.command == "GET" and "Range" not in self.headers
+        self.server.requests += 1
         if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             return self.reply(206, files[name][int(part[1]) : int(part[2]) + 1], revision=revision)
         return self.reply(200, files[name], revision=revision)
@@ -86,7 +87,7 @@ def publish(server):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.revisions, server.faults, server.downloads = {}, {}, Counter()
+    server.revisions, server.faults, server.downloads, server.requests = {}, {}, Counter(), 0
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     resolve, others = socket.getaddrinfo, []
@@ -215,11 +216,16 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_file_of_a_split_is_downloaded_once_for_all_passes_and_runs(server, publish, png, layout):
-    publish(files := LAYOUTS[layout](png(0), png(1)))
+    first, second = png(0) + b"lost if saved again", png(1)
+    publish(files := LAYOUTS[layout](first, second))
     labels = ("1", "0") if layout == "webdataset" else ("cat", "dog")
     images = open_images("hf:acme/pets:train", labels=True)
-    for found in (*([(s.label, s.read()) for s in images] for _ in range(2)), contents("hf:acme/pets:train")):
-        assert found == list(zip(labels, (png(0), png(1)), strict=True))
+    expected = list(zip(labels, (first, second), strict=True))
+    assert [(sample.label, sample.read()) for sample in images] == expected
+    requests = server.requests
+    assert [(sample.label, sample.read()) for sample in images] == expected
+    assert server.requests == requests or layout == "paths"  # which name no commit
+    assert contents("hf:acme/pets:train") == expected
     assert +server.downloads == {name: 1 for name in files if not name.startswith("test")}
 
 
