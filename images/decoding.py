@@ -104,14 +104,11 @@ def _opened(data: bytes, rule: DepthRule = "auto") -> Iterator[ImageFile.ImageFi
         raise UnreadableImage("empty file")
     _set_up_pillow()
     try:
-        image: ImageFile.ImageFile | Raster | None = open_raster(data)
-        if not isinstance(image, Raster) or (rule == "bits" and image.was_left_to_pillow):
-            usual = ("JPEG",) if data.startswith(_JPEG) else ("PNG",) if data.startswith(_PNG) else None
-            image = Image.open(io.BytesIO(data), formats=usual or _all_formats())
-        elif image.stored_bytes > _MAX_DECODED_BYTES and math.prod(image.size) <= MAX_PIXELS:
-            raise UnreadableImage(f"larger than the limit of {_MAX_DECODED_BYTES // 2**30} GiB when decoded")
+        image = _open(data, rule)
         if math.prod(image.size) > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if isinstance(image, Raster) and image.stored_bytes > _MAX_DECODED_BYTES:
+            raise UnreadableImage(f"larger than the limit of {_MAX_DECODED_BYTES // 2**30} GiB when decoded")
         yield image
     except UnidentifiedImageError:
         raise UnreadableImage("not an image in a supported format") from None
@@ -125,6 +122,19 @@ def _opened(data: bytes, rule: DepthRule = "auto") -> Iterator[ImageFile.ImageFi
         if isinstance(error, OSError) and error.errno in MACHINE_LIMITS:
             raise
         raise UnreadableImage(f"damaged image: {error}") from error
+
+
+def _open(data: bytes, rule: DepthRule) -> ImageFile.ImageFile | Raster:
+    raster = open_raster(data)
+    if raster and not (rule == "bits" and raster.was_left_to_pillow):
+        return raster
+    usual = ("JPEG",) if data.startswith(_JPEG) else ("PNG",) if data.startswith(_PNG) else None
+    try:
+        return Image.open(io.BytesIO(data), formats=usual or _all_formats())
+    except UnidentifiedImageError:
+        if raster:
+            return raster
+        raise
 
 
 def _turn_for(size: tuple[int, int]) -> AbstractContextManager[object]:

@@ -127,7 +127,7 @@ def _tiff(data: bytes) -> Raster | None:
 
     size = part.shape[axes.index("X")], part.shape[axes.index("Y")]
     turn = int(page.tags.valueof("Orientation", 1))
-    return Raster("TIFF", size, part.nbytes, read, alpha, turn, page.samplesperpixel == 1)
+    return Raster("TIFF", size, part.nbytes, read, alpha, turn, grey or shallow)
 
 
 def _bands_of(file: "tifffile.TiffFile") -> tuple["tifffile.TiffPage | tifffile.TiffPageSeries", str]:

@@ -155,6 +155,8 @@ def test_a_stored_resize_without_a_rule_keeps_the_old_one():
         expected = np.broadcast_to(np.atleast_3d(values >> 8), (48, 48, 3))
         for data in (png(values), tiff(values)):
             assert_array_equal(decode(data, Resize.from_stored(stored)), expected)
+    channels = LAYOUTS["ome"](first(5, 255, "u1"))
+    assert_array_equal(decode(channels, Resize.from_stored(stored)), np.dstack([first(1, 255, "u1")] * 3))
 
 
 def test_only_deep_images_are_keyed_by_their_rule():
