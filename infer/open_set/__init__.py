@@ -1,0 +1,1 @@
+"""Images that belong to none of the source's classes."""
