@@ -1,18 +1,22 @@
 """Fitting a model's confidence to what its run saw."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from scipy.special import log_expit
+from scipy.special import expit, xlogy
 
 from uda.infer.label_free.statistics import Floats, class_sums, unit
-from uda.models.confidence import PROTOTYPES, Confidence, margins, squared_distances
+from uda.models.confidence import PROTOTYPES, Confidence, margins
 
-_IMAGES = 2000  # of each side, to place its prototypes
+_IMAGES = 2000  # of each side
 _GROUP = 4  # the fewest images in a prototype, so that none holds the features of one
-_LEAST_SLOPE = 1.0
+_FAMILIAR = 0.97  # the share of a side's own images that are within reach
+_ROUNDING = 0.015  # the cosine distance by which int8 moves an embedding, with room to spare
+_RIDGE = 0.01
+_LEAST_SLOPE = 1.0  # in log odds for a typical margin, so that even constant chances leave the images ranked
 
 
 class Seen(NamedTuple):
@@ -24,50 +28,75 @@ class Seen(NamedTuple):
     """The chance that each image's top label is right."""
 
 
-def fit_confidence(source: Seen | None, target: Seen | None, *, unknown: bool = False) -> Confidence:
-    """Images like either side's are familiar. The chances are the target's or, where there is none, the source's.
+def fit_confidence(
+    source: Seen | None, target: Seen | None, empty: Floats | None = None, *, unknown: bool = False
+) -> Confidence:
+    """Images like either side's are familiar, and those like the `empty` frames' embeddings are not.
 
-    With `unknown`, the last logit is that class's.
+    The chances are the target's or, where there is none, the source's. With `unknown`, the last logit is that class's.
     """
     sides = [side for side in (source, target) if side]
-    embeddings, logits, right = sides[-1]
+    embeddings, logits = (torch.from_numpy(part).float() for part in sides[-1][:2])
     confidence = Confidence(embeddings.shape[1])
-    found = [
-        _prototypes(unit(side.embeddings[:_IMAGES].astype(np.float32)), PROTOTYPES // len(sides))
-        for side in sides
-        if len(side.embeddings) >= 2 * _GROUP
-    ]
-    if found:
-        for buffer, parts in zip((confidence.prototypes, confidence.reaches), zip(*found, strict=True), strict=True):
-            buffer.copy_(torch.from_numpy(np.resize(np.concatenate(parts), buffer.shape)))  # repeats change nothing
-    ahead = margins(torch.from_numpy(logits)).numpy()
-    says_unknown = unknown & (logits.argmax(axis=1) == logits.shape[1] - 1)
+    confidence.has_unknown.fill_(unknown)
+    values = [np.unique(unit(side.embeddings[:_IMAGES].astype(np.float32)), axis=0) for side in sides]
+    _place_prototypes(confidence, values)
+    if empty is not None:
+        confidence.emptiness.copy_(torch.from_numpy(_emptiness(values, unit(empty.astype(np.float32)))))
+
+    ahead, says_unknown = margins(logits).numpy(), confidence.says_unknown(logits).numpy()
+    familiarity = np.where(says_unknown, 1, confidence.familiarity(embeddings).numpy())
     for curve, rows in zip(confidence.curves, (~says_unknown, says_unknown), strict=True):
         if rows.any():
-            curve.copy_(torch.tensor(_curve(ahead[rows], right[rows])))
-    confidence.has_unknown.fill_(unknown)
+            curve.copy_(torch.tensor(_curve(ahead[rows], familiarity[rows], sides[-1].right[rows])))
     return confidence
 
 
+def _place_prototypes(confidence: Confidence, sides: Sequence[Floats]) -> None:
+    """Each side gets its own, since one camera's images lie closer together than a catalogue's."""
+    if min(map(len, sides)) < 2 * _GROUP:
+        return  # too few to tell what is unlike them
+    parts = zip(*(_prototypes(values, PROTOTYPES // len(sides)) for values in sides), strict=True)
+    for buffer, part in zip((confidence.prototypes, confidence.reaches), parts, strict=True):
+        buffer.copy_(torch.from_numpy(np.resize(np.concatenate(part), buffer.shape)))  # repeats change nothing
+
+
 def _prototypes(values: Floats, most: int) -> tuple[Floats, Floats]:
+    """The directions of groups of the `values`, and their reaches."""
     from sklearn.cluster import KMeans
 
     count = min(most, len(values) // (2 * _GROUP))
     groups = KMeans(count, n_init=1, max_iter=10, random_state=0).fit_predict(values)
-    sizes = np.bincount(groups, minlength=count)
-    means = (class_sums(values, groups, count) / np.maximum(sizes, 1)[:, None])[sizes >= _GROUP].astype(np.float32)
-    distances = squared_distances(torch.from_numpy(values), torch.from_numpy(means)).amin(dim=1).numpy()
-    return means, np.full(len(means), 1.3 * np.quantile(distances, 0.98) + 0.01)
+    sums, kept = class_sums(values, groups, count), np.flatnonzero(np.bincount(groups) >= _GROUP)
+    # As a new image would find them: an image is compared with its own group as if it had been left out.
+    left_out = (values * unit(sums[groups] - values)).sum(axis=1, keepdims=True)
+    cosines = np.where(groups[:, None] == kept, left_out, values @ unit(sums[kept]).T)
+    return unit(sums[kept]), np.full(len(kept), np.quantile(1 - cosines.max(axis=1), _FAMILIAR) + _ROUNDING)
 
 
-def _curve(ahead: Floats, right: Floats) -> tuple[float, float]:
+def _emptiness(sides: Sequence[Floats], empty: Floats) -> Floats:
+    """A linear discriminant. A network that was trained on few classes puts an empty frame in the midst of one."""
+    from sklearn.linear_model import Ridge
+
+    seen = np.concatenate(sides)
+    values, is_empty = np.concatenate([seen, empty]), np.arange(len(seen) + len(empty)) >= len(seen)
+    weights = Ridge(_RIDGE * len(values) * float(values.var(axis=0).mean()) + 1e-6).fit(values, is_empty).coef_
+    usual = float((seen @ weights).mean())
+    # Half way to the empty frames, or beyond them if the run saw many itself: a class may be "nothing there".
+    own = max(float(np.quantile(side @ weights - usual, _FAMILIAR)) for side in sides)
+    limit = max((float((empty @ weights).mean()) - usual) / 2, 1.5 * own, 1e-3)
+    return np.append(weights, -usual) / limit
+
+
+def _curve(ahead: Floats, familiarity: Floats, right: Floats) -> tuple[float, float]:
     """Platt scaling, held to what is sure beforehand: a wider margin is better, and a tie is at best even odds."""
     scale = max(float(ahead.mean()), 1e-6)
-    goals = (right * len(right) + 1) / (len(right) + 2)
+    goals = (right.astype(np.float64) * len(right) + 1) / (len(right) + 2)
+    margin = ahead.astype(np.float64) / scale
 
     def loss(curve: Floats) -> float:
-        odds = curve[0] * ahead / scale + curve[1]
-        return -float((goals * log_expit(odds) + (1 - goals) * log_expit(-odds)).mean())
+        chances = (familiarity * expit(curve[0] * margin + curve[1])).clip(1e-9, 1 - 1e-9)
+        return -float((xlogy(goals, chances) + xlogy(1 - goals, 1 - chances)).mean())
 
     slope, intercept = minimize(loss, (_LEAST_SLOPE, 0.0), bounds=((_LEAST_SLOPE, None), (None, 0))).x
     return slope / scale, intercept
