@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -160,10 +161,16 @@ def _image_set(given: str, rows: Rows, labels: bool, options: ReadOptions) -> Im
                 yield Sample(f"{given}#{number}", label if labels else None, None)
                 continue
             name = folder.find(name)
-            yield Sample(str(folder.shown / name), label if labels else None, str(folder.real / name))
+            yield Sample(_inside(folder.shown, name), label if labels else None, _inside(folder.real, name))
 
     images = ImageSet(samples, count - unlabelled, [str(Path(given).absolute())], unlabelled)
     return each_file_once(images, given) if labels else images
+
+
+def _inside(folder: Path, name: str) -> str:
+    """`str(folder / name)`, which for the usual tidy name would take most of a pass over the manifest."""
+    tidy = folder.name and os.path.normpath(name) == name
+    return os.path.join(folder, name) if tidy else str(folder / name)  # noqa: PTH118
 
 
 def _objects(path: Path) -> Iterator[tuple[int, dict[str, object]]]:
