@@ -43,9 +43,13 @@ class Features:
         return self.store.dtype == torch.uint8
 
     @property
+    def ordered_digests(self) -> list[bytes]:
+        return [self.digests[row] for row in self.rows.tolist()]
+
+    @property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.labels.numpy().tobytes())
-        digest.update(b"".join(self.digests[row] for row in self.rows.tolist()))
+        digest.update(b"".join(self.ordered_digests))
         return digest.hexdigest()
 
     def take(self, positions: Tensor, device: torch.device) -> Tensor:

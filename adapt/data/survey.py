@@ -12,7 +12,6 @@ from uda.infer.stream import content_digest
 from uda.progress import Reporter
 
 KEPT_BYTES = 64 * 2**20
-_KEPT_LABELLED = 32  # the report shows a few source images, and searches the target's
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class _Smallest:
         self.samples[digest] = sample
         self._bytes += size
         heapq.heappush(self._heap, (-int.from_bytes(digest), digest, size))
-        while self._bytes > KEPT_BYTES or len(self._heap) > (MOST_IMAGES if sample.label is None else _KEPT_LABELLED):
+        while self._bytes > KEPT_BYTES or len(self._heap) > MOST_IMAGES:
             _, self._dropped, size = heapq.heappop(self._heap)
             self._bytes -= size
             del self.samples[self._dropped]

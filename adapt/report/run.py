@@ -9,8 +9,9 @@ import torch
 from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.data.domains import Domain
 from uda.adapt.report import sections
+from uda.adapt.report.class_galleries import class_galleries
 from uda.adapt.report.markup import Html, joined, name, tag
-from uda.adapt.report.page import counted, facts, note, panels, section, skipped_files, write_page
+from uda.adapt.report.page import counted, facts, note, section, skipped_files, write_page
 from uda.adapt.report.readings import Reading, read
 from uda.adapt.report.thumbnails import at_hand, gallery
 from uda.adapt.report.verdict import headline, opening
@@ -19,7 +20,7 @@ from uda.infer.label_free.statistics import Floats
 from uda.infer.runs.folder import nearby
 from uda.models.network import Tail
 
-_EXAMPLES, _GALLERY = 8, 8
+_GALLERY = 8
 
 
 def write_run_report(
@@ -40,10 +41,8 @@ def write_run_report(
     `embeddings` may hold, under those two names, each one's embeddings of the target's first images.
     """
     result, classes = record.result, record.classes
-    adapted, known = (
-        result.shipped != SOURCE_ONLY,
-        {key: torch.from_numpy(rows) for key, rows in (embeddings or {}).items()},
-    )
+    adapted = result.shipped != SOURCE_ONLY
+    known = {key: torch.from_numpy(rows) for key, rows in (embeddings or {}).items()}
     models = {"before": before, "after": after} if adapted and before is not None else {"after": after}
     epsilon = record.settings.epsilon
     found = read(
@@ -54,17 +53,16 @@ def write_run_report(
     readings = {captions[key]: reading for key, reading in found.items()}
     labels = source.features.labels.numpy() if source else np.zeros(0, np.int64)
 
-    parts = [
-        opening(record, _subject(record)),
-        _examples(record, {role: side for role, side in (("source", source), ("target", target)) if side}),
-        sections.curves(history),
-        sections.feature_maps(readings, labels, classes),
-    ]
+    parts = [opening(record, _subject(record))]
     if target:
-        parts += [sections.predicted_shares(readings, classes), sections.self_correlation(readings, classes)]
+        parts.append(class_galleries(source, target, found["after"].probabilities, classes, record.architecture))
+        parts += [sections.predicted_shares(readings, classes)]
         parts += _galleries(record, target, found.get("before"), found["after"])
-    else:
-        parts.append(sections.source_shares(labels, classes))
+    elif source:
+        parts += [_examples(record, source), sections.source_shares(labels, classes)]
+    parts += [sections.curves(history), sections.feature_maps(readings, labels, classes)]
+    if target:
+        parts.append(sections.self_correlation(readings, classes))
     parts += [skipped_files(skipped, "skipped.json"), _repeat(record)]
     write_page(path, f"uda: {headline(result)}", *parts)
 
@@ -85,18 +83,11 @@ def _subject(record: RunRecord) -> Html:
     )
 
 
-def _examples(record: RunRecord, sides: Mapping[str, Domain]) -> Html:
-    drawn = []
-    for role, side in sides.items():
-        labels = side.features.labels
-        captions = {
-            place: [name(record.classes[int(labels[place])])] if role == "source" else [tag("small", "no label")]
-            for place in at_hand(side, 8 * _EXAMPLES)[:_EXAMPLES]
-        }
-        caption = f"{role.capitalize()}: {counted(side.found, 'image')}"
-        drawn.append((caption, gallery(side, record.architecture, captions)))
-    explanation = "This file holds thumbnails and names of your images. Share it only with those who may see them."
-    return section("The images, as the network sees them", explanation, panels(drawn))
+def _examples(record: RunRecord, source: Domain) -> Html:
+    labels = source.features.labels
+    captions = {place: [name(record.classes[int(labels[place])])] for place in at_hand(source, _GALLERY)}
+    explanation = f"Of {counted(source.found, 'source image')}."
+    return section("The images, as the network sees them", explanation, gallery(source, record.architecture, captions))
 
 
 def _galleries(record: RunRecord, target: Domain, before: Reading | None, after: Reading) -> Iterator[Html]:
@@ -136,5 +127,9 @@ def _repeat(record: RunRecord) -> Html:
         "Seed": str(record.settings.seed),
     }
     described = facts((term, name(value)) for term, value in entries.items() if value)
+    about = (
+        "run.json has every setting and version. This page holds thumbnails and names of your images, "
+        "so share it only with those who may see them."
+    )
     command = tag("pre", tag("code", record.command))
-    return section("Repeat this run", "", command, described, note("run.json has every setting and version."))
+    return section("Repeat this run", "", command, described, note(about))

@@ -26,15 +26,20 @@ GALLERY_PIXELS = 30_000_000
 
 def at_hand(side: Domain, among: int) -> list[int]:
     """The positions, of the domain's first `among`, of the distinct images that the survey kept."""
-    digests = [side.features.digests[row] for row in side.features.rows[:among].tolist()]
+    digests = side.features.ordered_digests[:among]
     return sorted({digest: place for place, digest in enumerate(digests) if digest in side.survey.kept}.values())
 
 
-def gallery(side: Domain, architecture: Architecture, captions: Mapping[int, Iterable[str]]) -> Html:
-    """The images at some positions that are `at_hand`, as the network sees them, each over its lines of caption."""
+def gallery(
+    side: Domain, architecture: Architecture, captions: Mapping[int, Iterable[str]], *, share: float = 1.0
+) -> Html:
+    """The images at some positions that are `at_hand`, as the network sees them, each over its lines of caption.
+
+    It may decode this `share` of what one gallery may.
+    """
     # Reduced JPEG decoding cannot be seen at this size, even where the model itself does without it.
     resize, domain = replace(architecture.resize, draft=True), side.features
-    figures, left = [], float(GALLERY_PIXELS)
+    figures, left = [], share * GALLERY_PIXELS
     for position, lines in captions.items():
         row = int(domain.rows[position])
         sample = side.survey.kept[domain.digests[row]]

@@ -24,7 +24,7 @@ SHOWN = rf"{MARKUP}\xff\u202e\n{'W' * 150}"
 def browser():
     names = (os.environ.get("UDA_TEST_BROWSER", "chromium"), "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium: run `make browser`")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium: install it, or set UDA_TEST_BROWSER")
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 
@@ -83,6 +83,7 @@ def test_hostile_names_in_a_run_stay_text(show, scene, classes):
     page = show("report.html")
     for part in (
         ".subject",
+        "h3",
         ".gallery span",
         ".gallery small:last-child",
         ".bars span",

@@ -122,8 +122,8 @@ def test_a_costly_backbone_sees_few_images(scene, monkeypatch):
 
 def test_a_gallery_stops_decoding_at_its_budget(scene, monkeypatch):
     monkeypatch.setattr(thumbnails, "GALLERY_PIXELS", 3 * 16 * 16)
-    page = drawn(scene() | {"before": None})
-    assert (page.count("<img"), page.count("too large to preview")) == (3 * 3, 3 * 5)
+    page = drawn(scene() | {"before": None}).split("The least smooth")[1]
+    assert (page.count("<img"), page.count("too large to preview")) == (3, 5)
 
 
 def test_a_file_that_changed_is_not_shown_as_the_one_that_was_judged(scene):
@@ -155,3 +155,20 @@ def test_the_map_shows_the_first_two_principal_components():
 def test_the_map_takes_repeated_and_flat_features(features):
     points = principal_plane(features)
     assert points.shape == (len(features), 2) and np.isfinite(points).all()
+
+
+def test_each_class_shows_its_source_images_beside_typical_and_doubtful_target_images(scene):
+    arguments = scene(images=90)
+    features = arguments["target"].features
+    with torch.no_grad():
+        sureness, predicted = arguments["after"](features.values()).softmax(dim=1).max(dim=1)
+    rows = drawn(arguments).split("Does each class look right?")[1].split("</section>")[0].split("<h3>")[1:]
+    assert len(rows) == 3
+    label = int(predicted.mode().values)  # the largest comes first
+    source, typical, doubtful = (
+        [int(number) for number in re.findall(r'alt="image-.(\d+)', strip)] for strip in rows[0].split("Target, ")
+    )
+    members = features.rows[predicted == label][sureness[predicted == label].argsort()].tolist()
+    assert [number % 3 for number in source] == [label] * 3
+    assert doubtful == members[:3]
+    assert len(typical) == 3 and set(typical) <= set(members[len(members) // 2 :])
