@@ -21,6 +21,17 @@ def adapt(
     model: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Adapt this run's model. It needs no --source.")
     ] = None,
+    class_mix: Annotated[
+        str | None,
+        typer.Option(metavar="even|NAME=SHARE,...", help="Roughly how common each class is in the target."),
+    ] = None,
+    labels: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGES", help="A few labelled target images. May repeat.")
+    ] = None,
+    new_class: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Add this class, which --labels uses. May repeat.")
+    ] = None,
+    unknown: Annotated[bool, typer.Option("--unknown", help="The target holds things of no source class.")] = False,
     out: options.RunOut = None,
     recipe: options.RecipeName = None,
     config: options.Config = None,
@@ -55,6 +66,8 @@ def adapt(
     Examples:
       uda adapt --source synthetic/ --target real/
       uda adapt --source synthetic/ --target real/ --method daln --out runs/daln
+      uda adapt --source synthetic/ --target real/ --class-mix ok=90,crack=8
+      uda adapt --source synthetic/ --target real/ --labels labels.csv
       uda adapt --model runs/baseline --target real/
       uda adapt --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
       uda adapt --resume
@@ -65,5 +78,15 @@ def adapt(
 
     terminal = Terminal()
     start = options.one_model(context, shared=("backbone", "image_size"))
-    result = adapt(source or None, target or None, method, model=start, **options.training(context, terminal))
+    result = adapt(
+        source or None,
+        target or None,
+        method,
+        model=start,
+        class_mix=class_mix,
+        labels=labels or None,
+        new_classes=new_class or (),
+        unknown=unknown,
+        **options.training(context, terminal),
+    )
     show_result(result, terminal, json)

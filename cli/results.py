@@ -25,6 +25,10 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
             "The model has collapsed: it puts the target into very few classes. Do not use it, unless that is right.",
             "bold red",
         )
+    if result.labels:
+        terminal.note(f"{result.labels:,} labels were used. The estimate is for the other target images.")
+    for line in result.advice:
+        terminal.note(line, "yellow")
     if (result.run / REPORT).is_file():
         terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
     terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")

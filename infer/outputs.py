@@ -21,6 +21,8 @@ class Outputs(Generic[Values]):
     lsd: Values
     """Under Gaussian noise."""
     embedding: Values
+    confidence: Values
+    """The chance that the likeliest class is right."""
     lsd_fast_gradient: Values | None = None
     lsd_virtual_adversarial: Values | None = None
     """These two need gradients, so an exported file does not have them."""
@@ -35,7 +37,12 @@ class Outputs(Generic[Values]):
 ArrayOutputs = Outputs[NDArray[Any]]
 Classified = Record[ArrayOutputs]
 """An image that has been through a whole model."""
-EXPORTED_OUTPUTS = ("probabilities", "lsd", "embedding")
+EXPORTED_OUTPUTS = ("probabilities", "lsd", "embedding", "confidence")
+
+
+def from_graph(named: dict[str, NDArray[Any]]) -> ArrayOutputs:
+    """In a file of format 1, the confidence is the largest probability."""
+    return Outputs(**{"confidence": named["probabilities"].max(axis=1)} | named)
 
 
 def rows(batch: ArrayOutputs) -> list[ArrayOutputs]:

@@ -15,7 +15,7 @@ from uda.errors import InputError, RunError, UnreadableImage
 from uda.images import ImageSet, Input, ReadOptions, Sample, cpu_count, open_images, prepare
 from uda.infer.metadata import Metadata
 from uda.infer.output.writers import Prediction, open_writer
-from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
+from uda.infer.outputs import ArrayOutputs, Classified, from_graph, rows
 from uda.infer.runs.exports import served_file
 from uda.infer.runs.folder import Location, find_run, is_model_file
 from uda.infer.session import Session
@@ -123,7 +123,7 @@ class Predictor:
         return stream(items, loader, self._forward, on_gpu=self._session.on_gpu, workers=self._workers)
 
     def _forward(self, pixels: NDArray[np.uint8]) -> list[ArrayOutputs]:
-        return rows(Outputs(**self._session(pixels)))
+        return rows(from_graph(self._session(pixels)))
 
     def _prepare(self, numbered: tuple[int, InMemory]) -> Classified:
         position, image = numbered
@@ -137,7 +137,7 @@ class Predictor:
             return Prediction(record.name, None, None, None, record.error)
         probabilities = record.outputs.probabilities
         best = int(probabilities.argmax())
-        confidence = float(probabilities[best])
+        confidence = float(record.outputs.confidence)
         label = self.classes[best] if confidence >= min_confidence else None
         return Prediction(record.name, label, confidence, float(record.outputs.lsd), None)
 

@@ -23,3 +23,7 @@ class Architecture:
     """The backbone sees a window of this share of the resized image's side."""
     plain_head: bool = False
     """A user's own model has one linear layer where its library has a head of several."""
+    added_classes: int = 0
+    """How many of the last classes were added to a classifier that had been trained without them."""
+    calibrated: bool = False
+    """Whether the head has a model of its confidence. If not, that is its largest probability."""

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uda.models.added_classes import WithAddedClasses
+from uda.models.confidence import Confidence
 from uda.models.paper_networks import digits_classifier, signs_classifier, svhn_classifier
 
 BOTTLENECK = 256
@@ -20,6 +22,7 @@ class Head(nn.Module):
     def __init__(self, neck: nn.Module, width: int, classifier: nn.Module) -> None:
         super().__init__()
         self.neck, self.width, self.classifier = neck, width, classifier
+        self.confidence: Confidence | None = None
         # LSD is averaged over these. They are stored so that an image scores the same wherever it is run.
         noise = torch.randn(8, width, generator=torch.Generator().manual_seed(0))
         self.register_buffer("directions", functional.normalize(noise))
@@ -28,6 +31,18 @@ class Head(nn.Module):
         """Only training says `source`. What is served treats every image as a target image."""
         features: Tensor = self.neck(embeddings)
         return features
+
+    def add_classes(self, count: int, *, before_last: bool = False) -> None:
+        """More outputs, which never win until they are trained: at the end, or before the last that was added."""
+        if not count:
+            return
+        old = self.classifier
+        if not isinstance(old, WithAddedClasses):
+            self.classifier = WithAddedClasses(old, self.width, count).to(self.directions.device)
+            return
+        had = old.added.out_features
+        self.classifier = WithAddedClasses(old.known, self.width, had + count).to(self.directions.device)
+        self.classifier.copy_rows(old.added, [*range(had - 1), had - 1 + count * before_last])
 
 
 class BottleneckHead(Head):

@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from uda.errors import InputError
+from uda.models.added_classes import WithAddedClasses
 from uda.models.architecture import Architecture, Depth
 from uda.models.backbones import create_backbone
 from uda.models.classifiers import OWN_HEAD, library_classifier, module_classifier
+from uda.models.confidence import Confidence
 from uda.models.heads import HEADS, Head
 from uda.models.small import Standardise
 from uda.models.window import Window
@@ -75,7 +77,8 @@ class Tail(nn.Module):
     def hold(self, held: bool) -> None:
         """Keep C's weights, and all batch-norm statistics, as they are while the rest trains."""
         self._held = held
-        self.classifier.requires_grad_(not held)
+        trained = self.classifier.known if isinstance(self.classifier, WithAddedClasses) else self.classifier
+        trained.requires_grad_(not held)
 
     def batch_norms(self) -> list[nn.modules.batchnorm._BatchNorm]:
         """Those of G."""
@@ -112,6 +115,7 @@ class Network(nn.Module):
         super().__init__()
         name, side = architecture.backbone, round(architecture.resize.size * architecture.crop_fraction)
         self.architecture, self._channels_last = architecture, modules is None
+        self.source_classes = classes = classes - architecture.added_classes
         if modules:
             self.backbone, self.head = module_classifier(*modules, side, classes)
         elif architecture.head == OWN_HEAD:
@@ -124,6 +128,8 @@ class Network(nn.Module):
         for layer in self.backbone.modules():
             if isinstance(layer, Standardise):
                 layer.enabled = not architecture.resize.level_matters
+        self.head.add_classes(architecture.added_classes)
+        self.head.confidence = Confidence(self.backbone.width) if architecture.calibrated else None
         if side < architecture.resize.size:
             self.backbone.stages[0] = nn.Sequential(Window(side), self.backbone.stages[0]).eval()
         self.cut(architecture.tune)
@@ -138,6 +144,13 @@ class Network(nn.Module):
             raise InputError(f"--tune {tune} is more than the {blocks} blocks that {name} can be cut into. Use 'all'.")
         self.architecture = replace(self.architecture, tune=tune)
         self.frozen = 0 if tune == "all" else blocks + 1 - (0 if tune == "head" else tune)
+
+    def take(self, tail: Tail) -> None:
+        """Become the model of which `tail`, with any classes and confidence that it has gained, is a copy."""
+        self.tail().stages.load_state_dict(tail.stages.state_dict())
+        self.head, classifier = tail.head, tail.classifier
+        added = classifier.added.out_features if isinstance(classifier, WithAddedClasses) else 0
+        self.architecture = replace(self.architecture, added_classes=added, calibrated=bool(tail.head.confidence))
 
     def prefix(self) -> Prefix:
         return Prefix(*self.backbone.stages[: self.frozen]).eval()

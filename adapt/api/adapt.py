@@ -3,10 +3,10 @@
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 from uda.adapt.api.defaults import Inputs
 from uda.adapt.config.own_model import Model, OwnModel, OwnWeights
@@ -46,6 +46,15 @@ class Options(TypedDict, total=False):
     reporter: Reporter
 
 
+class AdaptOptions(Options, total=False):
+    """What only `adapt` takes: all that is known about the target."""
+
+    class_mix: str | Mapping[str, float] | None
+    labels: Inputs | None
+    new_classes: Sequence[str]
+    unknown: bool
+
+
 _OF_THE_NETWORK = ("backbone", "image_size", "crop_fraction", "head")
 
 
@@ -66,7 +75,7 @@ def adapt(
     method: "str | MethodFactory | None" = None,
     *,
     model: Model | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[AdaptOptions],
 ) -> Result:
     """Train on the labelled `source` and adapt to `target`, whose labels are never read.
 
@@ -85,7 +94,7 @@ def adapt(
 
 def train(source: Inputs | None = None, **options: Unpack[Options]) -> Result:
     """Train on the labelled `source` alone."""
-    return _run(source, None, None, None, options)
+    return _run(source, None, None, None, cast(AdaptOptions, options))
 
 
 def _run(
@@ -93,11 +102,11 @@ def _run(
     target: Inputs | None,
     method: "str | MethodFactory | None",
     model: Model | None,
-    options: Options,
+    options: AdaptOptions,
 ) -> Result:
     started = time.monotonic()
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
+    if unexpected := options.keys() - AdaptOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unexpected))}")
     out = Path(location) if (location := options.get("out")) else None
     resume, reporter = options.get("resume", False), options.get("reporter", SILENT) if is_main_process() else SILENT
     interrupted = unfinished_job(out) if resume else None
@@ -127,14 +136,13 @@ def _run(
     overwrite = options.get("overwrite", False)
     place = claim(out, job.describe(), resume=bool(interrupted), overwrite=overwrite) if is_main_process() else aside()
     with place as workspace:
-        from uda.adapt.pipeline.run import (
-            execute,  # takes seconds, in which an interrupted run must already be the latest
-        )
+        # Importing torch takes seconds, in which an interrupted run must already be the latest.
+        from uda.adapt.pipeline.run import execute
 
         run = execute(job, workspace, options.get("device", "auto"), reporter, started)
     from uda.adapt.hardware.process_group import barrier
 
-    barrier()  # a helper may go on to use the run, which is whole only now
+    barrier()  # another process may go on to use the run, which is whole only now
     return Result.of(run)
 
 
@@ -143,7 +151,7 @@ def _new_job(
     target: Inputs | None,
     method: "str | MethodFactory | None",
     model: Model | None,
-    options: Options,
+    options: AdaptOptions,
 ) -> Job:
     settings = _configured(options)
     settings |= {name: value for name, value in options.items() if name in FLAGS and value is not None}
@@ -156,6 +164,10 @@ def _new_job(
     if model is not None and fixed:
         raise InputError(f"The model to adapt has its own {fixed[0].replace('_', ' ')}, so that cannot be set too.")
     reporter = options.get("reporter", SILENT) if is_main_process() else SILENT
+    labels, mix, new = options.get("labels") or None, options.get("class_mix"), options.get("new_classes", ())
+    hinted = labels is not None or mix is not None or new or options.get("unknown")
+    if hinted and (target is None or not settings.setdefault("guard", True)):  # they work through its pseudo-labels
+        raise InputError("--labels, --new-class, --class-mix and --unknown need a --target, and the guard.")
     configured = str(settings.pop("recipe", "default"))
     job = Job(
         None if source is None else open_images(source, labels=True, options=reading, reporter=reporter),
@@ -166,7 +178,11 @@ def _new_job(
         Path(weights) if weights else None,
         None if isinstance(method, str) else method,
         model if model is None or isinstance(model, OwnModel) else _run_folder(model),
-        _in_memory(source=source, target=target, method=method, model=model),
+        None if labels is None else open_images(labels, labels=True, options=reading, reporter=reporter),
+        (new,) if isinstance(new, str) else tuple(new),
+        mix if isinstance(mix, str | None) else {str(name): float(share) for name, share in mix.items()},
+        options.get("unknown", False),
+        _in_memory(source=source, target=target, labels=labels, method=method, model=model),
     )
     _ = job.recipe  # refuses bad settings
     return job
@@ -189,7 +205,9 @@ def _run_folder(model: Location) -> Path:
     return open_run(model).folder
 
 
-def _stored_job(stored: StoredInputs, method: "str | MethodFactory | None", model: Model | None, given: Options) -> Job:
+def _stored_job(
+    stored: StoredInputs, method: "str | MethodFactory | None", model: Model | None, given: AdaptOptions
+) -> Job:
     """The interrupted job, with whatever was given again laid over it, so that a difference is noticed."""
     if lost := [name for name in stored.in_memory if name not in _in_memory(method=method, model=model)]:
         raise InputError(
@@ -201,6 +219,10 @@ def _stored_job(stored: StoredInputs, method: "str | MethodFactory | None", mode
     options["config"] = stored.settings | _configured(given)
     options["backbone_weights"] = given.get("backbone_weights") or stored.backbone_weights
     options["options"] = stored.options
+    options["labels"] = given.get("labels") or stored.labels
+    options["new_classes"] = given.get("new_classes") or stored.new_classes
+    options["class_mix"] = given.get("class_mix") or stored.class_mix
+    options["unknown"] = given.get("unknown") or stored.unknown
     model = model or (OwnWeights(**stored.model) if isinstance(stored.model, dict) else stored.model)
     return _new_job(stored.source or None, stored.target or None, method, model, options)
 

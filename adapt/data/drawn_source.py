@@ -11,6 +11,7 @@ _DRAWN, _LEAST_PER_CLASS = 8000, 10
 
 def drawn_source(statistics: ClassStatistics, classes: list[str], seed: int) -> Features:
     """Embeddings drawn about each class's mean, with the covariance that the classes share."""
+    classes = classes[: len(statistics.means)]
     labels = torch.arange(len(classes)).repeat(max(_LEAST_PER_CLASS, _DRAWN // len(classes)))
     variances, axes = np.linalg.eigh(statistics.covariance)  # it is singular when the source was small
     root = torch.from_numpy((axes * np.sqrt(variances.clip(0))).T)

@@ -2,7 +2,9 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from uda.adapt.data.features import fair_share
 from uda.errors import UnreadableImage
@@ -30,6 +32,19 @@ class Survey:
         """Only the largest classes."""
         names = sorted(self.members, key=lambda name: (-len(self.members[name]), name))[:classes]
         return replace(self, members={name: self.members[name] for name in names})
+
+    def led_by(self, first: Collection[bytes], more: "Survey | None") -> "Survey":
+        """This unlabelled input and the images of `more` that it lacks, with those hashed `first` in every sample."""
+        entries, images, kept, skipped = list(self.members[None]), self.images, self.kept, self.skipped
+        if more:
+            offset, present = len(self) + len(self.skipped), self.digests()
+            places = {digest: offset + place for members in more.members.values() for digest, place in members}
+            entries += [(digest, place) for digest, place in places.items() if digest not in present]
+            blind = ImageSet(lambda: (replace(sample, label=None) for sample in more.images), None, [])
+            images = replace(images, samples=lambda: chain(self.images, blind), count=None, seek=None)
+            kept = {digest: replace(sample, label=None) for digest, sample in more.kept.items()} | kept
+            skipped = list(dict.fromkeys(skipped + more.skipped))
+        return Survey(images, {None: sorted(entries, key=lambda entry: (entry[0] not in first, entry))}, skipped, kept)
 
     def digests(self) -> set[bytes]:
         return {digest for entries in self.members.values() for digest, _ in entries}

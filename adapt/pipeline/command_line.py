@@ -21,8 +21,11 @@ def command(job: Job) -> str:
     )
     if isinstance(inputs.model, str):
         words += ["--model", nearby(inputs.model)]
-    for flag, locations in (("--source", inputs.source), ("--target", inputs.target)):
+    for flag, locations in (("--source", inputs.source), ("--target", inputs.target), ("--labels", inputs.labels)):
         words += [word for location in locations for word in (flag, nearby(location))]
+    words += [word for name in inputs.new_classes for word in ("--new-class", name)] + ["--unknown"] * inputs.unknown
+    mix = inputs.class_mix
+    words += _flags({"class_mix": [f"{name}={mix[name]}" for name in mix] if isinstance(mix, dict) else mix})
     flagged = {
         name: value for name, value in job.settings.items() if name in FLAGS or (name == "method" and job.target)
     }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from uda.adapt.pipeline.calibrating import calibrate
 from uda.adapt.pipeline.candidates import STEPS
 from uda.adapt.pipeline.decision import Reason, select
 from uda.adapt.pipeline.evidence import EVIDENCE
@@ -18,7 +19,6 @@ class Outcome:
 
 
 def fit(problem: Problem) -> Outcome:
-    """Leave in the problem's model the weights that should ship."""
     plan, candidates = problem.plan, list[Candidate]()
     for step in STEPS:
         if plan.mode in step.modes and (candidate := step.train(problem, candidates)):
@@ -26,6 +26,8 @@ def fit(problem: Problem) -> Outcome:
     findings = [finding for evidence in EVIDENCE for finding in evidence(plan, candidates)]
     by_name = {candidate.name: candidate for candidate in candidates}
     decision = problem.trainer.processes.broadcast(select(list(by_name), findings))
-    problem.restore(by_name[decision.shipped])
-    compared = problem.target and plan.mode is not Mode.UNGUARDED
-    return Outcome(by_name[decision.shipped], decision.reason, candidates[0] if compared else None)
+    shipped = by_name[decision.shipped]
+    source_only = candidates[0] if problem.target and plan.mode is not Mode.UNGUARDED else None
+    for kept in {one.name: one for one in (source_only, shipped) if one}.values():
+        calibrate(problem, kept)
+    return Outcome(shipped, decision.reason, source_only)

@@ -30,6 +30,10 @@ class Job:
     own_method: "MethodFactory | None" = None
     model: Path | OwnModel | None = None
     """A run or a classifier to start from. Without one there is always a source."""
+    labels: ImageSet | None = None
+    new_classes: tuple[str, ...] = ()
+    class_mix: str | dict[str, float] | None = None
+    unknown: bool = False
     in_memory: tuple[str, ...] = ()
     """The arguments that were Python objects, such as a dataset, which no path names."""
 
@@ -47,5 +51,9 @@ class Job:
             settings=dict(self.settings),
             model=model.describe() if isinstance(model, OwnModel) else str(model.resolve()) if model else None,
             backbone_weights=str(self.backbone_weights.resolve()) if self.backbone_weights else None,
+            labels=self.labels.locations if self.labels else [],
+            new_classes=self.new_classes,
+            class_mix=self.class_mix,
+            unknown=self.unknown,
             in_memory=self.in_memory,
         )

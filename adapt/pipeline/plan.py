@@ -28,10 +28,21 @@ class Plan:
     methods: Sequence[MethodFactory]
     given: bool
     """Whether the run starts from a trained model, which then takes the place of the source-only one."""
+    specialised: bool = False
+    """Whether the backbone is, or has been, trained on these classes."""
 
     @classmethod
-    def of(cls, recipe: Recipe, methods: Sequence[MethodFactory], *, given: bool, has_source: bool) -> "Plan":
-        if not methods:
+    def of(
+        cls,
+        recipe: Recipe,
+        methods: Sequence[MethodFactory],
+        *,
+        given: bool = False,
+        has_source: bool = True,
+        hinted: bool = False,
+        specialised: bool = False,
+    ) -> "Plan":
+        if not (methods or hinted):
             mode = Mode.SOURCE_ONLY
         elif not recipe.guard:
             mode = Mode.UNGUARDED
@@ -39,7 +50,7 @@ class Plan:
             mode = Mode.FROZEN
         else:
             mode = Mode.TUNED if has_source else Mode.SOURCE_FREE
-        return cls(mode, recipe, methods, given)
+        return cls(mode, recipe, methods, given, specialised or recipe.tune != "head")
 
     @property
     def trains_backbone(self) -> bool:

@@ -2,22 +2,37 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from uda.adapt.data.features import Features
+from uda.adapt.pipeline.hints import Hints
+from uda.adapt.pipeline.judges import new_judge
+from uda.adapt.pipeline.judges.protocol import TargetJudge
 from uda.adapt.pipeline.plan import Plan
 from uda.adapt.storage.trained import readout
 from uda.adapt.training.loop import Trainer
-from uda.infer.label_free.estimate import Judge
 from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 from uda.infer.label_free.statistics import ClassStatistics, Indices
-from uda.infer.outputs import ArrayOutputs, Outputs, concatenated
+from uda.infer.outputs import ArrayOutputs, concatenated
 from uda.models.network import Tail
 
 # With trainable stages the source is embedded again and again, so fewer of its images are used.
 _SOURCE_IMAGES, _SOURCE_IMAGES_TUNED = 50_000, 2000
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A model's outputs for the target, and who judges them."""
+
+    outputs: ArrayOutputs
+    judge: TargetJudge
+
+    @cached_property
+    def predictions(self) -> Indices:
+        return self.outputs.probabilities.argmax(axis=1)
 
 
 @dataclass(frozen=True)
@@ -27,20 +42,14 @@ class Candidate:
     name: str
     model: Tail
     statistics: ClassStatistics | None
-    """Of the source, under this model's backbone."""
-    on_target: "Judged | None"
+    source_embeddings: Tensor | None
+    """Both are of the source under this model's backbone."""
+    on_target: Judged | None
 
 
-@dataclass(frozen=True)
-class Judged:
-    """A model's outputs for the target, and who judges them."""
-
-    outputs: ArrayOutputs
-    judge: Judge
-
-    @cached_property
-    def predictions(self) -> Indices:
-        return self.outputs.probabilities.argmax(axis=1)
+class Unadapted(NamedTuple):
+    model: Tail
+    statistics: ClassStatistics | None
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,13 @@ class Problem:
     source: Features | None
     target: Features | None
     trainer: Trainer
+    hints: Hints
     stored_statistics: ClassStatistics | None = None
     """What a given model kept of its source, where there are no source images to take them from."""
+    unadapted: Unadapted | None = None
+    """What a given model was adapted from."""
+    empty: Features | None = None
+    """Frames that show nothing."""
 
     @cached_property
     def known(self) -> Features | None:
@@ -62,36 +76,32 @@ class Problem:
 
     @cached_property
     def judged_target(self) -> Features:
+        """A guarded run has read no more of the target than it can judge."""
         assert self.target
-        return self.target.sample(MOST_IMAGES)
+        return self.target if self.plan.recipe.guard else self.target.sample(MOST_IMAGES)
 
     def embed(self, images: Features) -> Tensor:
         return images.embeddings(self.model, self.trainer.device)
 
-    def statistics(self) -> ClassStatistics | None:
-        """Under the backbone as it stands."""
-        if self.stored_statistics or self.known is None:
-            return self.stored_statistics
-        embeddings, labels = self.embed(self.known).numpy(), self.known.labels.numpy()
-        return ClassStatistics.of(embeddings, labels, specialised=self.known.holds_images)
+    def candidate(self, name: str, stored: ClassStatistics | None, judge: TargetJudge | None = None) -> Candidate:
+        """The model as it stands, with the `stored` statistics if they hold for it, and else with the source's.
 
-    @torch.no_grad()
-    def outputs(self) -> ArrayOutputs:
-        """Of the model as it stands, for the target."""
-        head, epsilon, device = self.model.head, self.plan.recipe.epsilon, self.trainer.device
-        batches: list[Outputs[Tensor]] = [
-            readout(head, batch.to(device), epsilon) for batch in self.embed(self.judged_target).split(512)
-        ]
-        return concatenated([batch.map(lambda values: values.cpu().numpy()) for batch in batches])
-
-    def candidate(self, name: str, statistics: ClassStatistics | None, judge: Judge | None = None) -> Candidate:
-        """The model as it stands. Unless a `judge` is given, one is made from its own embeddings."""
-        judged = None
+        Unless a `judge` is given, one is made from its own embeddings.
+        """
+        statistics, source, judged = stored, None, None
+        if self.known:
+            source = self.embed(self.known)
+            labels, specialised = self.known.labels.numpy(), self.plan.specialised
+            statistics = stored or ClassStatistics.of(source.numpy(), labels, specialised=specialised)
         if self.target:
             with self.trainer.reporter.task("Judging the model on the target"):
-                outputs = self.outputs()
-                judged = Judged(outputs, judge or Judge(statistics, outputs.embedding, outputs.probabilities))
-        return Candidate(name, self.model.snapshot(), statistics, judged)
+                outputs = self._outputs(self.judged_target)
+                digests = self.judged_target.ordered_digests if self.hints.labels else []
+                judged = Judged(outputs, judge or new_judge(statistics, outputs, digests, self.hints))
+        return Candidate(name, self.model.snapshot(), statistics, source, judged)
 
-    def restore(self, candidate: Candidate) -> None:
-        self.model.load_state_dict(candidate.model.state_dict())
+    @torch.no_grad()
+    def _outputs(self, images: Features) -> ArrayOutputs:
+        head, epsilon, device = self.model.head, self.plan.recipe.epsilon, self.trainer.device
+        batches = (readout(head, batch.to(device), epsilon) for batch in self.embed(images).split(512))
+        return concatenated([batch.map(lambda values: values.cpu().numpy()) for batch in batches])

@@ -1,5 +1,6 @@
 """One job, from its images to its finished run folder."""
 
+from uda.adapt.data.empty_frames import empty_frames
 import torch
 
 from uda.adapt.config.own_model import OwnModules
@@ -46,33 +47,47 @@ def _execute(job: Job, workspace: Workspace, trainer: Trainer, started: float) -
     reporter, processes = trainer.reporter, trainer.processes
     found = survey(job.source, "the source", reporter) if job.source else None
     seen = survey(job.target, "the target", reporter) if job.target else None
-    start = new_network(job, found, seen, trainer) if found and not job.model else given_model(job, found, reporter)
-    recipe, network, classes, model = start.recipe, start.network, start.classes, start.network.tail()
+    told = survey(job.labels, "the labels", reporter) if job.labels else None
+    if job.model and seen:
+        start = given_model(job, found, seen, told, reporter)
+    else:
+        assert found
+        start = new_network(job, found, seen, told, trainer)
+    recipe, network, hints, model = start.recipe, start.network, start.hints, start.network.tail()
     reporter.note(f"Network: {start.choice}")
 
     methods = [job.own_method] if job.own_method else find_methods(recipe.method)
-    plan = Plan.of(recipe, methods, given=bool(job.model), has_source=bool(found))
+    plan = Plan.of(
+        recipe,
+        methods,
+        given=bool(job.model),
+        has_source=bool(found),
+        hinted=bool(job.labels or job.unknown),
+        specialised=start.specialised,
+    )
+    stored = None if found else start.statistics
+    drawn = drawn_source(stored, hints.classes, recipe.seed) if stored and start.draws_source else None
     for method in methods:  # one that cannot work here says so before the long part
-        method(Setup(recipe, model, len(classes), has_source=bool(found) or not plan.trains_backbone))
+        method(Setup(recipe, model, model.count_classes(), has_source=bool(found or drawn)))
     if isinstance(job.model, OwnModules):
         check_convertible(start.trained(None), reporter)
 
     frozen = FrozenPass(network, trainer.device, reporter)
-    source, target = read_domains(found, seen, recipe, classes, frozen, processes, reporter)
+    seen = seen.led_by(hints.labels, told) if seen and hints.labels else seen
+    source, target = read_domains(found, seen, recipe, start.source_classes, frozen, processes, reporter)
     fingerprints = {role: one.features.fingerprint for role, one in (("source", source), ("target", target)) if one}
     trainer = trainer.saving_to(
-        workspace.checkpoints(repr((fingerprints, recipe, weights_digest(network), processes.size)))
+        workspace.checkpoints(repr((fingerprints, recipe, hints, weights_digest(network), processes.size)))
     )
     trainer.spread(model, recipe)
 
-    stored = None if source else start.statistics
-    drawn = drawn_source(stored, classes, recipe.seed) if stored and not plan.trains_backbone else None
     labelled, unlabelled = source.features if source else drawn, target.features if target else None
-    outcome = fit(Problem(plan, model, labelled, unlabelled, trainer, stored))
+    problem = Problem(plan, model, labelled, unlabelled, trainer, hints, stored, start.unadapted, empty_frames(frozen))
+    outcome = fit(problem)
     if processes.rank:
         return None
     with workspace.finishing() as folder:
-        return Finished(job, start, source, target, trainer, outcome).save(folder, fingerprints, frozen, started)
+        return Finished(job, start, source, target, problem, outcome).save(folder, fingerprints, frozen, started)
 
 
 def _check_names(job: Job) -> None:

@@ -4,23 +4,32 @@ import importlib.metadata
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from uda.adapt.config.own_model import OwnModules
 from uda.adapt.data.domains import Domain
 from uda.adapt.data.frozen_pass import FrozenPass
+from uda.adapt.pipeline.calibrating import taught_statistics
 from uda.adapt.pipeline.command_line import command
 from uda.adapt.pipeline.guard import Outcome
 from uda.adapt.pipeline.initial_model import Start
 from uda.adapt.pipeline.job import Job
+from uda.adapt.pipeline.problem import Problem
+from uda.adapt.pipeline.summary import with_figures
 from uda.adapt.report.run import write_run_report
 from uda.adapt.storage.onnx_file import write_onnx
 from uda.adapt.storage.record import RunRecord, Summary
 from uda.adapt.storage.trained import save_weights
 from uda.adapt.storage.workspace import write_json
-from uda.adapt.training.loop import Trainer
-from uda.infer.runs.folder import EXPORTED, RECORD, REPORT, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS
+from uda.infer.runs.folder import (
+    EXPORTED,
+    RECORD,
+    REPORT,
+    SOURCE_ONLY_EXPORTED,
+    SOURCE_ONLY_STATISTICS,
+    SOURCE_ONLY_WEIGHTS,
+)
 from uda.progress import Reporter
 
 _LIBRARIES = ("uda-vision", "torch", "timm", "onnx", "numpy", "Pillow")
@@ -32,12 +41,19 @@ class Finished:
     start: Start
     source: Domain | None
     target: Domain | None
-    trainer: Trainer
+    problem: Problem
     outcome: Outcome
 
     def save(self, folder: Path, fingerprints: dict[str, str], frozen: FrozenPass, started: float) -> RunRecord:
         """Write every file, and return the content of `run.json`."""
-        start, trainer, shipped, before = self.start, self.trainer, self.outcome.shipped, self.outcome.source_only
+        start, trainer, shipped, before = (
+            self.start,
+            self.problem.trainer,
+            self.outcome.shipped,
+            self.outcome.source_only,
+        )
+        hints, statistics = start.hints, taught_statistics(self.problem, shipped)
+        start.network.take(shipped.model)
         domains = [domain for domain in (self.source, self.target) if domain]
         skipped = [entry for domain in domains for entry in domain.features.skipped]
         record = RunRecord(
@@ -50,13 +66,17 @@ class Finished:
             versions={name: importlib.metadata.version(name) for name in _LIBRARIES},
             fingerprints=fingerprints,
             frozen_precision=frozen.precision_used if start.network.frozen else None,
-            classes=start.classes,
+            classes=hints.classes,
             architecture=start.network.architecture,
-            statistics=bool(shipped.statistics),
+            statistics=bool(statistics),
+            unknown=hints.unknown,
+            taught={digest.hex(): hints.classes[label] for digest, label in sorted(hints.taught.items())},
         )
-        start.trained(shipped.statistics).save(folder)
+        start.trained(statistics).save(folder)
         if before:
             save_weights(before.model.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
+        if before and before.statistics:
+            (folder / SOURCE_ONLY_STATISTICS).write_bytes(before.statistics.to_bytes())
         write_json(folder / "history.json", trainer.history)
         write_json(folder / "skipped.json", [{"file": name, "cause": cause} for name, cause in skipped])
         with trainer.reporter.task("Drawing the report"), _worth_less_than_the_run(trainer.reporter):
@@ -76,7 +96,8 @@ class Finished:
         if isinstance(self.job.model, OwnModules):  # nothing but the user's code can rebuild them
             for candidate, name in ((before, SOURCE_ONLY_EXPORTED), (shipped, EXPORTED)):
                 if candidate:
-                    start.network.cpu().tail().load_state_dict(candidate.model.state_dict())
+                    start.network.take(candidate.model)
+                    start.network.cpu()
                     write_onnx(start.trained(candidate.statistics), folder / name, trainer.reporter)
         write_json(folder / RECORD, asdict(record))
         return record
@@ -93,17 +114,7 @@ class Finished:
             skipped=skipped,
             seconds=seconds,
         )
-        if not (after := outcome.shipped.on_target):
-            return summary
-        before = outcome.source_only.on_target if outcome.source_only else None
-        return replace(
-            summary,
-            lsd=float(after.outputs.lsd.mean()),
-            estimated_accuracy=after.judge.estimate(after.predictions),
-            collapsed=after.judge.collapsed(after.predictions),
-            source_only_lsd=float(before.outputs.lsd.mean()) if before else None,
-            source_only_estimated_accuracy=after.judge.estimate(before.predictions) if before else None,
-        )
+        return with_figures(summary, self.problem, outcome)
 
 
 @contextmanager

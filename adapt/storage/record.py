@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -33,6 +33,10 @@ class Inputs:
     model: str | dict[str, Any] | None = None
     """A run folder, or the description of the user's own classifier."""
     backbone_weights: str | None = None
+    labels: list[str] = field(default_factory=list)
+    new_classes: tuple[str, ...] = ()
+    class_mix: str | dict[str, float] | None = None
+    unknown: bool = False
     in_memory: tuple[str, ...] = ()
     """The arguments that were Python objects, such as a dataset, which no path names."""
 
@@ -43,7 +47,7 @@ class Summary:
 
     method: str
     shipped: str
-    """Which candidate the run holds: the method's name, `source-only` or `batch-norm`."""
+    """Which candidate the run holds: the method's name, or another of `pipeline.candidates`."""
     choice: str
     """Which network was trained, and why."""
     verdict: Verdict | None
@@ -55,6 +59,14 @@ class Summary:
     collapsed: bool | None = None
     source_only_lsd: float | None = None
     source_only_estimated_accuracy: Estimate | None = None
+    labels: int = 0
+    """How many labelled target images were used."""
+    unknown_share: float | None = None
+    """Of the target: what was predicted as `unknown` or, in a run with no such class, what seems to need it."""
+    rival_mixes: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The class mixes that the run was torn between, by name."""
+    advice: list[str] = field(default_factory=list)
+    """What is worth doing next."""
     skipped: int
     """How many images could not be read. `skipped.json` in the run lists them."""
     seconds: float
@@ -77,6 +89,10 @@ class RunRecord:
     architecture: Architecture
     statistics: bool
     """Whether the run holds class statistics."""
+    unknown: bool = False
+    """Whether the last class stands for all that belongs to no other."""
+    taught: dict[str, str] = field(default_factory=dict)
+    """The labels that it, or a run that it came from, was given: from an image's content hash, in hex, to its class."""
 
 
 @dataclass(frozen=True)

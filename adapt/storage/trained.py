@@ -27,7 +27,7 @@ from uda.images import Resize, Sample
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metadata import Metadata
 from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
-from uda.infer.runs.folder import EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location
+from uda.infer.runs.folder import EXPORTED, SOURCE_ONLY_STATISTICS, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location
 from uda.infer.stream import Record, batched
 from uda.models.architecture import MODULES, Architecture
 from uda.models.classifiers import OWN_HEAD, Preprocessing, usual_preprocessing
@@ -42,7 +42,9 @@ def readout(head: Head, embeddings: Tensor, epsilon: float) -> Outputs[Tensor]:
     logits = head.classifier(features)
     pushed = head.classifier((features[:, None] + epsilon * head.directions).flatten(0, 1))
     lsd = smooth_discrepancy(logits[:, None], pushed.view(-1, len(head.directions), logits.shape[1])).mean(dim=1)
-    return Outputs(logits.softmax(dim=1), lsd, embeddings)
+    probabilities = logits.softmax(dim=1)
+    confidence = head.confidence(embeddings, logits) if head.confidence else probabilities.amax(dim=1)
+    return Outputs(probabilities, lsd, embeddings, confidence)
 
 
 def save_weights(weights: dict[str, Tensor], path: Path) -> None:
@@ -106,15 +108,20 @@ class Trained:
             with torch.random.fork_rng(devices=[]):
                 network = Network(architecture, len(classes), modules=modules)
             network.load_state_dict(safetensors.torch.load((run.folder / WEIGHTS).read_bytes()))
-            statistics = None
-            if run.record.statistics:
-                statistics = ClassStatistics.from_bytes((run.folder / STATISTICS).read_bytes())
+            stored = run.folder / STATISTICS if run.record.statistics else None
             if source_only:
                 network.tail().load_state_dict(safetensors.torch.load((run.folder / SOURCE_ONLY_WEIGHTS).read_bytes()))
+                if (run.folder / SOURCE_ONLY_STATISTICS).is_file():
+                    stored = run.folder / SOURCE_ONLY_STATISTICS
+                elif architecture.tune != "head" or run.record.taught:  # the others are of another backbone
+                    stored = None
+            statistics = ClassStatistics.from_bytes(stored.read_bytes()) if stored else None
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             cause = f"{type(error).__name__}: {str(error)[:300]}"
             raise InputError(f"The run {run.folder} is damaged or incomplete ({cause}).") from error
-        return cls(network, Metadata(classes, architecture.resize, statistics), run.record.settings.epsilon)
+        taught = frozenset(map(bytes.fromhex, run.record.taught))
+        metadata = Metadata(classes, architecture.resize, statistics, unknown=run.record.unknown, taught=taught)
+        return cls(network, metadata, run.record.settings.epsilon)
 
     def records(
         self, samples: Iterable[Sample], *, device: str = "auto", reporter: Reporter = SILENT

@@ -24,6 +24,7 @@ from uda.infer.runs.folder import (
     REPORT,
     RUNS,
     SOURCE_ONLY_EXPORTED,
+    SOURCE_ONLY_STATISTICS,
     SOURCE_ONLY_WEIGHTS,
     STATISTICS,
     UNFINISHED,
@@ -76,7 +77,15 @@ class Workspace:
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
         yield results
-        for stale in (RECORD, REPORT, *EXPORT_FILES, SOURCE_ONLY_EXPORTED, SOURCE_ONLY_WEIGHTS, STATISTICS):
+        for stale in (
+            RECORD,
+            REPORT,
+            *EXPORT_FILES,
+            SOURCE_ONLY_EXPORTED,
+            SOURCE_ONLY_WEIGHTS,
+            SOURCE_ONLY_STATISTICS,
+            STATISTICS,
+        ):
             (self.folder / stale).unlink(missing_ok=True)
         for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
             file.replace(self.folder / file.name)

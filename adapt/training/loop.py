@@ -74,13 +74,13 @@ class Trainer:
     ) -> None:
         """Train `model` in place: on the source's labels and, through the methods, on the target.
 
-        With no source there is nothing to hold C in place but freezing it, so only G trains.
+        Where a backbone trains with no source, there is nothing to hold C in place but freezing it.
         """
         # Each `stage` of a run has its own seed, so none depends on whether an earlier one was run or restored.
         torch.manual_seed(int(np.random.SeedSequence([recipe.seed, stage]).generate_state(1)[0]))
         setup = Setup(recipe, model, model.count_classes(), has_source=source is not None)
         methods = [factory(setup) for factory in factories]
-        model.hold(source is None)
+        model.hold(source is None and bool(len(model.stages)))
         modules = nn.ModuleList([model, *methods]).to(self.device).train()
         for layer in model.stages.modules():
             if isinstance(layer, nn.Conv2d) and model.channels_last:

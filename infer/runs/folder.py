@@ -15,6 +15,7 @@ WEIGHTS = "model.safetensors"
 SOURCE_ONLY_WEIGHTS = "source-only.safetensors"
 SOURCE_ONLY_EXPORTED = "source-only.onnx"
 STATISTICS = "statistics.safetensors"
+SOURCE_ONLY_STATISTICS = "source-only-statistics.safetensors"
 REPORT = "report.html"
 
 Location = str | os.PathLike[str]

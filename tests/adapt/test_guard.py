@@ -9,6 +9,7 @@ from uda.adapt.config.recipes import DEFAULT
 from uda.adapt.data.features import Features
 from uda.adapt.methods import Method, find_methods
 from uda.adapt.pipeline.guard import fit
+from uda.adapt.pipeline.hints import Hints
 from uda.adapt.pipeline.plan import Plan
 from uda.adapt.pipeline.problem import Problem
 from uda.adapt.training.loop import Trainer
@@ -29,8 +30,8 @@ def outcome(target_labels, methods, *, push=0.9, unrelated=False, **settings):
     target = Features(values, torch.arange(len(values)), labels[:0])
     model = Tail([], BottleneckHead(WIDTH, CLASSES))
     plan = Plan.of(replace(DEFAULT, tune="head", **settings), methods, given=False, has_source=True)
-    result = fit(Problem(plan, model, source, target, Trainer(torch.device("cpu"))))
-    return result, float((model(values).argmax(1) == target_labels).float().mean())
+    result = fit(Problem(plan, model, source, target, Trainer(torch.device("cpu")), Hints(source.classes)))
+    return result, float((result.shipped.model(values).argmax(1) == target_labels).float().mean())
 
 
 EVEN, PARTIAL = torch.arange(400) % CLASSES, torch.arange(300) % 2 + 3

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from uda.adapt.pipeline.candidates import batch_norm, self_trained, source_only, unguarded
+from uda.adapt.pipeline.candidates import batch_norm, self_trained, source_only, unadapted, unguarded
 from uda.adapt.pipeline.plan import Mode
 from uda.adapt.pipeline.problem import Candidate, Problem
 
@@ -14,10 +14,12 @@ class Step(NamedTuple):
     modes: Collection[Mode]
 
 
+_ADAPTING = {Mode.FROZEN, Mode.TUNED, Mode.SOURCE_FREE}
 STEPS = [
     Step(unguarded.train, {Mode.UNGUARDED}),
-    Step(source_only.train, set(Mode) - {Mode.UNGUARDED}),
+    Step(source_only.train, {Mode.SOURCE_ONLY, *_ADAPTING}),
+    Step(unadapted.train, _ADAPTING),
     Step(batch_norm.train, {Mode.SOURCE_FREE}),
-    Step(self_trained.train, {Mode.FROZEN, Mode.TUNED, Mode.SOURCE_FREE}),
+    Step(self_trained.train, _ADAPTING),
 ]
 """From the most cautious to the boldest: the last one that no evidence rules out ships."""

@@ -15,7 +15,9 @@ def train(problem: Problem, earlier: Sequence[Candidate]) -> Candidate:
     if not problem.plan.given:
         start_from_class_means(problem)
         problem.trainer.fit("Training on the source", problem.model, problem.plan.recipe, problem.source)
-    return problem.candidate(SOURCE_ONLY, problem.statistics())
+        # Only now, so that the model is the one that `uda train` gives.
+        problem.model.head.add_classes(len(problem.hints.classes) - problem.model.count_classes())
+    return problem.candidate(SOURCE_ONLY, problem.stored_statistics)
 
 
 def start_from_class_means(problem: Problem) -> None:

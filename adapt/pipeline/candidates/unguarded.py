@@ -1,7 +1,6 @@
 """The papers' way: one model, trained on the source and the method's loss together."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from uda.adapt.pipeline.candidates.source_only import start_from_class_means
 from uda.adapt.pipeline.problem import Candidate, Problem
@@ -15,5 +14,4 @@ def train(problem: Problem, earlier: Sequence[Candidate]) -> Candidate:
     if target and not problem.source:
         adopt_batch_norm(problem.model, target, trainer)
     trainer.fit("Training", problem.model, plan.recipe, problem.source, target, plan.methods)
-    candidate = problem.candidate(plan.recipe.method, problem.statistics())
-    return candidate if problem.source else replace(candidate, statistics=None)  # they were of the backbone as it was
+    return problem.candidate(plan.recipe.method, None if plan.trains_backbone else problem.stored_statistics)
