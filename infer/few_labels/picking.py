@@ -1,0 +1,32 @@
+"""Which images to label next."""
+
+import numpy as np
+
+from uda.infer.few_labels.posterior import NOISE, Posterior
+from uda.infer.label_free.statistics import Indices
+
+_COVER = 4  # until there are this many labels, the priors are not trusted to say where the doubt lies
+_SHORTLIST = 300
+
+
+def informative(known: Posterior, allowed: Indices, count: int, seed: int = 0) -> Indices:
+    """Up to `count` of the `allowed` rows, best first: each removes most variance, given those before it.
+
+    The first few are chosen to cover all the images, and the rest to settle the doubtful ones (Cohn et al., 1996).
+    """
+    weighted = known.chances * known.worth
+    weights, order = weighted.sum(axis=1), np.random.default_rng(seed).permutation(allowed)
+    if len(known.rows) >= _COVER:
+        weights = weights - weighted.max(axis=1) + 1e-9
+        order = order[np.argsort(-weights[order], kind="stable")]
+    shortlist = order[: _SHORTLIST + count]
+    features, explained = known.features[shortlist], known.explained[shortlist]
+    covariance, weights = features @ features.T - explained @ explained.T, weights[shortlist].astype(np.float32)
+    chosen: list[int] = []
+    for _ in range(min(count, len(shortlist))):
+        variance = np.diag(covariance) + NOISE
+        removed = np.square(covariance) @ weights / variance
+        removed[chosen] = -1
+        chosen.append(best := int(removed.argmax()))
+        covariance -= np.outer(covariance[best], covariance[best] / variance[best])
+    return shortlist[chosen]
