@@ -62,6 +62,7 @@ def test_adapting_beats_not_adapting(finished, patterns):
 def test_train_gives_the_model_that_adapt_compares_with(patterns, quick):
     baseline = Trained.load(adapt(patterns.source, patterns.target, **quick).run, source_only=True)
     alone = Trained.load(train(patterns.source, **quick).run)
+    baseline.network.head.confidence = alone.network.head.confidence = None  # only one of them has seen the target
     torch.testing.assert_close(baseline.network.state_dict(), alone.network.state_dict(), rtol=0, atol=0)
 
 
