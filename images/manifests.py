@@ -23,6 +23,7 @@ Lines = Callable[[], Iterator[tuple[int, list[str]]]]  # each its number in the 
 
 _PREVIEW = 50  # rows looked at to learn a file's layout
 _LIST_LINE = re.compile(rf"(.*(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
+_FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")  # what keeps a spreadsheet from running a cell, as uda writes it too
 _NUMBERS = re.compile(r"-?[\d.]+(\s+-?[\d.]+)+")
 _NUMBER_AND_MORE = re.compile(r"-?\d+\s.*|.*\s-?\d+(\.\d+|\s+-?[\d.]+)")
 
@@ -119,6 +120,9 @@ def _open_table(
     if not first:
         raise InputError(f"{printable(given)} lists no images. Give it a row for each image.")
 
+    if header == ["file", "label"]:  # as `uda sample` writes it. The column flags are then meant for another input.
+        options = ReadOptions(image_root=options.image_root)
+
     def preview(name: str) -> list[str]:
         return [_cell(cells, header.index(name)) for cells in first]
 
@@ -141,7 +145,7 @@ def _open_table(
             name, values = _cell(cells, image_at), [_cell(cells, index) for index in label_at]
             if len(values) > 1:
                 values = [marked_class(chosen, values, f"Line {line} of {given} ({name})")]
-            yield name, _cell(values, 0)
+            yield name, _FORMULA_GUARD.sub("", _cell(values, 0))
 
     return _image_set(given, rows, labels, options)
 

@@ -221,3 +221,10 @@ def test_splits_with_their_own_tables_are_not_mixed(tree):
         Path("d", split, "metadata.csv").write_text("file_name,label\na.png,cat\n")
     with pytest.raises(InputError, match="Pass one of 'd/test', 'd/train'"):
         open_images("d", labels=True)
+
+
+def test_udas_own_file_of_labels_is_read_whatever_columns_another_input_needs():
+    Path("a.png").touch()
+    Path("labels.csv").write_text("file,label\na.png,'=x\n")
+    [sample] = open_images("labels.csv", labels=True, options=ReadOptions("img", "species"))
+    assert (sample.name, sample.label) == ("a.png", "=x")
