@@ -1,38 +1,28 @@
 """Whether a set of images shows the source's classes at all. Noise can be grouped and labelled as neatly as photos."""
 
-import math
-from statistics import NormalDist
-
 import numpy as np
 
-from uda.infer.label_free.pseudo_labels import Reference
-from uda.infer.label_free.statistics import ClassStatistics
+from uda.infer.label_free.neighbours import Neighbours
+from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, unit
+
+_UNRELATED = 0.012
+_BEYOND_CHANCE = 0.25
 
 
-def relatedness(source: ClassStatistics, found: Reference, plain: float, centred: float) -> float:
-    """From 0 to 1, given the images' mean cosine to their reference classes, before and after centring them.
+def relatedness(source: ClassStatistics, values: Floats) -> float:
+    """Under 1 for unrelated images, from their unit-length embeddings.
 
-    Centring removes the shift, so `centred` shows whether the images differ from each other as the classes do.
-    Images of a single class do not differ so, and have to be close to that class as they are.
+    A hard target may lie far from the source, or hardly vary as its classes do. Unrelated images do both.
     """
-    means = (source.means - source.means.mean(axis=0)) @ found.white
-    scatter = found.white.T @ source.covariance @ found.white
-    between, within = float(np.square(means).sum(axis=1).mean()), max(float(np.trace(scatter)), 1e-12)
-    own = math.sqrt(between / (between + within))  # a source image's cosine to its own class
-    # What the best of the classes would get from variation that has nothing to do with class.
-    along = float(((found.directions @ scatter) * found.directions).sum(axis=1).mean())
-    chance = min(_best_of(len(means)) * math.sqrt(max(0.0, along) / within), 0.8 * own)
-
-    def ramp(cosine: float, start: float, end: float) -> float:
-        return float(np.interp((cosine - chance) / max(own - chance, 1e-6), (start, end), (0, 1)))
-
-    if source.specialised:  # such a backbone maps any image to somewhere near a class
-        return max(ramp(centred, 0.25, 0.4), ramp(plain, 0.7, 0.85))
-    # More classes offer a better match by luck, and so do fewer images.
-    signal = centred / _best_of(len(means)) - 1 / math.sqrt(len(found.white) * len(found.points))
-    return max(float(np.interp(signal, (0.028, 0.046), (0, 1))), ramp(plain, 0.3, 0.5))
+    nearness = (values @ unit(source.means).T).max(axis=1).mean() / np.linalg.norm(source.means, axis=1).mean()
+    varied, classes = unit(values - values.mean(axis=0)), source.means - source.means.mean(axis=0)
+    # The cosine between the images' scatter and the class means'. An image's likeness to itself says nothing.
+    size = np.sqrt(max(0, np.square(varied.T @ varied).sum() - len(varied))) * np.linalg.norm(classes @ classes.T)
+    return float(nearness * np.square(varied @ classes.T).sum() / max(size, 1e-12)) / _UNRELATED
 
 
-def _best_of(count: int) -> float:
-    """The expected largest of `count` standard normal values, by Blom's approximation."""
-    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
+def consistency(neighbours: Neighbours, labels: Indices) -> float:
+    """Its stand-in for a model with no statistics: how often neighbours share a label, beyond chance."""
+    shared = (labels[neighbours.index] == labels[:, None]).mean()
+    by_chance = np.square(np.bincount(labels) / len(labels)).sum()
+    return max(0.0, float(shared - by_chance)) / max(float(1 - by_chance), 1e-6) / _BEYOND_CHANCE

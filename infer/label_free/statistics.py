@@ -21,6 +21,12 @@ def unit(values: Floats) -> Floats:
     return values / np.maximum(lengths, 1e-12)
 
 
+def softmax(logits: Floats) -> Floats:
+    # The floor keeps denormal numbers, which are slow, out of the sums that follow.
+    powers: Floats = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -40))
+    return powers / np.sum(powers, axis=1, keepdims=True)
+
+
 def class_sums(values: Floats, labels: Indices, classes: int) -> Floats:
     sums = np.zeros((classes, values.shape[1]), values.dtype)
     np.add.at(sums, labels, values)
@@ -29,9 +35,12 @@ def class_sums(values: Floats, labels: Indices, classes: int) -> Floats:
 
 def whitening(scatter: Floats) -> Floats:
     """A matrix that, applied on the right, damps the directions in which `scatter` is large."""
+    from scipy import linalg
+
     width = len(scatter)
     shrunk = (1 - _SHRINKAGE) * width * scatter / max(float(np.trace(scatter)), 1e-12)
-    return np.linalg.inv(np.linalg.cholesky(shrunk + _SHRINKAGE * np.eye(width, dtype=np.float32))).T
+    white: Floats = linalg.inv(linalg.cholesky(shrunk + _SHRINKAGE * np.eye(width, dtype=np.float32)))
+    return white
 
 
 @dataclass(frozen=True)
