@@ -95,9 +95,9 @@ def enough_of_the_source(
 
 
 def _settles(source: Features, target: Features) -> bool:
-    """Whether the target's classes are even and so clear that it teaches the head all that more source images would."""
-    judge = Judge(ClassStatistics.of(source.values().numpy(), source.labels.numpy()), target.values().numpy())
-    return judge.reference.evenness == 1 and judge.estimate(judge.labels.argmax(axis=1)).low >= 0.9
+    """Whether the target's classes are so clear that it teaches the head all that more source images would."""
+    judge = Judge(ClassStatistics.of(source.values().numpy(), source.labels.numpy()), target.values().numpy(), None)
+    return judge.estimate(judge.pseudo_labels.probabilities.argmax(axis=1)).low >= 0.9
 
 
 def _summary(source: Domain | None, target: Domain | None) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """One job, from its images to its finished run folder."""
 
-from uda.adapt.data.empty_frames import empty_frames
 import torch
 
 from uda.adapt.config.own_model import OwnModules
 from uda.adapt.data.domains import read_domains
 from uda.adapt.data.drawn_source import drawn_source
+from uda.adapt.data.empty_frames import empty_frames
 from uda.adapt.data.frozen_pass import FrozenPass, weights_digest
 from uda.adapt.data.survey import survey
 from uda.adapt.hardware.devices import pick_device
