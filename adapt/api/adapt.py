@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 from uda.adapt.api.defaults import Inputs
 from uda.adapt.config.own_model import Model, OwnModel, OwnWeights
+from uda.adapt.config.recipes import find_recipe
 from uda.adapt.config.settings import SOURCE_ONLY, read_config
 from uda.adapt.hardware.launcher import is_main_process
 from uda.adapt.pipeline.job import FLAGS, Job
@@ -166,14 +167,17 @@ def _new_job(
     reporter = options.get("reporter", SILENT) if is_main_process() else SILENT
     labels, mix, new = options.get("labels") or None, options.get("class_mix"), options.get("new_classes", ())
     hinted = labels is not None or mix is not None or new or options.get("unknown")
-    if hinted and (target is None or not settings.setdefault("guard", True)):  # they work through its pseudo-labels
+    if hinted and (target is None or settings.get("guard") is False):
         raise InputError("--labels, --new-class, --class-mix and --unknown need a --target, and the guard.")
     configured = str(settings.pop("recipe", "default"))
+    recipe = options.get("recipe") or configured
+    if hinted and not find_recipe(recipe).guard:  # they work through its pseudo-labels
+        settings["guard"] = True
     job = Job(
         None if source is None else open_images(source, labels=True, options=reading, reporter=reporter),
         None if target is None else open_images(target, labels=False, options=reading, reporter=reporter),
         reading,
-        options.get("recipe") or configured,
+        recipe,
         settings,
         Path(weights) if weights else None,
         None if isinstance(method, str) else method,

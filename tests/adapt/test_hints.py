@@ -45,7 +45,7 @@ def with_squares(patterns):
     shutil.copytree(patterns.labelled, "more")
     Path("more/squares").mkdir()
     for number in range(15):
-        cells = np.random.default_rng(number).normal(0, 6, (32, 32, 3)) + (20, 60, 200)
+        cells = np.random.default_rng(number).normal((20, 60, 200), 6, (32, 32, 3))
         cells[(np.mgrid[:32, :32] // 8).sum(axis=0) % 2 == 0] += (180, 180, 0)
         Image.fromarray(cells.clip(0, 255).astype(np.uint8)).save(f"more/squares/{number:02d}.png")
     return Path("more").absolute()
@@ -58,7 +58,13 @@ def test_labels_overrule_what_no_label_free_method_could_see(patterns, tiny_back
         "tuned": {"backbone": "small-cnn", "steps": 100, "batch_size": 16},
         "no method": {"method": "source-only", **tiny_backbone()},
         "no source": {"model": finished.run, "source": None},
-        "paper recipe": {"recipe": "srda-digits", "steps": 100, "batch_size": 16, "image_size": 20},
+        "paper recipe": {
+            "recipe": "daln",
+            "tune": "head",
+            "steps": 100,
+            "config": {"crop_fraction": 1},
+            **tiny_backbone(),
+        },
     }[kind]
     labels = manifest(first(patterns.labelled, 4, SWAPPED))
     result = adapt(**{"source": patterns.source, "target": patterns.target, "labels": labels} | options)
