@@ -58,13 +58,7 @@ def test_labels_overrule_what_no_label_free_method_could_see(patterns, tiny_back
         "tuned": {"backbone": "small-cnn", "steps": 100, "batch_size": 16},
         "no method": {"method": "source-only", **tiny_backbone()},
         "no source": {"model": finished.run, "source": None},
-        "paper recipe": {
-            "recipe": "daln",
-            "tune": "head",
-            "steps": 100,
-            "config": {"crop_fraction": 1},
-            **tiny_backbone(),
-        },
+        "paper recipe": {"recipe": "srda-digits", "steps": 150, "batch_size": 16, "config": {"head": "linear"}},
     }[kind]
     labels = manifest(first(patterns.labelled, 4, SWAPPED))
     result = adapt(**{"source": patterns.source, "target": patterns.target, "labels": labels} | options)
