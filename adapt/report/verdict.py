@@ -4,8 +4,8 @@ from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.report.markup import Html, joined, tag
 from uda.adapt.report.page import Tone, banner, change, note, tile, tiles
 from uda.adapt.storage.record import RunRecord, Summary, Verdict
+from uda.infer.label_free.estimate import Estimate
 
-_CHECK = joined("label 100 random images: run ", tag("code", "uda sample"), ", then ", tag("code", "uda evaluate"), ".")
 _TONES: dict[Verdict | None, Tone] = {"improved": "good", "unclear": "doubt"}
 
 
@@ -21,15 +21,19 @@ def opening(record: RunRecord, subject: str) -> Html:
     top = banner(subject, headline(result), result.reason or "", tone)
     if not result.estimated_accuracy:
         return top
-    estimates, lsds = [result.estimated_accuracy], [result.lsd]
+    figures, lsds = [_estimate("Estimated accuracy", result.estimated_accuracy)], [result.lsd]
     if result.shipped != SOURCE_ONLY and result.source_only_estimated_accuracy:
-        estimates, lsds = [result.source_only_estimated_accuracy, *estimates], [result.source_only_lsd, *lsds]
-    ranges = [f"{estimate.low:.0%} to {estimate.high:.0%}" for estimate in estimates]
-    interval = f"{ranges[0]} before, {ranges[1]} after" if len(ranges) > 1 else ranges[0]
-    when = ", before and after" if len(ranges) > 1 else ""
-    figures = [
-        tile(f"Estimated accuracy{when}", change(*[f"{e.value:.0%}" for e in estimates]), f"90% interval: {interval}"),
-        tile(f"LSD{when}", change(*[f"{lsd:.3f}" for lsd in lsds]), "Lower is smoother, but not always more accurate"),
-    ]
-    caveat = "No target label was read. The estimate cannot see a whole group of images taking one wrong class."
-    return joined(top, tiles(figures), note(caveat, " To be sure, ", _CHECK))
+        figures.insert(0, _estimate("Before adapting", result.source_only_estimated_accuracy))
+        lsds.insert(0, result.source_only_lsd)
+    when = ", before and after" if len(lsds) > 1 else ""
+    figures.append(tile(f"LSD{when}", change(*[f"{lsd:.3f}" for lsd in lsds]), "Lower is smoother, not more accurate"))
+    basis = f"The estimate is for the images other than the {result.labels:,} labelled ones."
+    advice = (tag("p", line, kind="finding doubt") for line in result.advice)
+    return joined(top, tiles(figures), *advice, note(basis if result.labels else "No target label was read."))
+
+
+def _estimate(label: str, estimate: Estimate) -> Html:
+    span = f"{estimate.low:.0%} to {estimate.high:.0%}"
+    if estimate.vague:
+        return tile(label, span, "It cannot be told without labels")
+    return tile(label, f"{estimate.value:.0%}", f"90% interval: {span}")

@@ -53,7 +53,7 @@ def show(browser):
 def test_a_real_run_has_every_part_in_light_and_dark(show, finished):
     page, result = show(finished.run / "report.html"), finished.result
     assert page.inner_text("h1").lower().startswith(result.verdict)
-    assert f"{result.estimated_accuracy.value:.0%}" in page.inner_text(".tiles")
+    assert f"{result.estimated_accuracy.low:.0%}" in page.inner_text(".tiles")
     assert f"{result.lsd:.3f}" in page.inner_text(".tiles")
     assert "holds thumbnails" in page.inner_text("main")
     assert page.inner_text("pre").startswith("uda adapt")

@@ -16,6 +16,7 @@ from uda.adapt.report import readings, thumbnails
 from uda.adapt.report.run import write_run_report
 from uda.adapt.report.sections import principal_plane
 from uda.images import ImageSet, Sample
+from uda.infer import Estimate
 from uda.infer.stream import content_digest
 from uda.progress import SILENT
 
@@ -34,7 +35,7 @@ def test_the_figures_match_a_plain_calculation(scene):
     page, target = drawn(arguments), arguments["target"]
     with torch.no_grad():
         before, after = (arguments[model](target.features.values()).softmax(dim=1) for model in ("before", "after"))
-    assert "70% → 90%" in words(page) and "1.500 → 0.250" in words(page)
+    assert "Before adapting70%" in words(page) and "accuracy90%" in words(page) and "1.500 → 0.250" in words(page)
     for chances in (before, after):
         product = chances.T @ chances / 30
         assert f"diagonal mass {product.trace():.1%}, off-diagonal {product.sum() - product.trace():.1%}" in page
@@ -67,6 +68,13 @@ def test_the_headline_says_what_happened(scene, result, headline):
     assert f"<h1>{headline}" in page
     assert "It is so." in page
     assert ("Predictions that changed" in page) == (result.get("shipped") != "source-only")
+
+
+def test_a_wide_interval_is_shown_with_no_single_figure_and_with_the_advice(scene):
+    page = words(drawn(scene(estimated_accuracy=Estimate(0.77, 0.3, 0.9), advice=["Run uda label."])))
+    opening = page.split("Does each class")[0]
+    assert "30% to 90%It cannot be told without labels" in opening and "Run uda label." in opening
+    assert "77%" not in opening
 
 
 def test_a_run_with_no_target(scene):
