@@ -3,22 +3,44 @@
 import glob
 import os
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """A unique name beside `path` to write to. It becomes `path` if the block succeeds, and is removed if not."""
+def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """A unique name beside `path` to write to. It becomes `path` if the block succeeds, and is removed if not.
+
+    A file that is `durable` is whole after a power cut too, which costs a wait for the disk.
+    """
     temporary = path.with_name(f"{_prefix(path)}.{secrets.token_hex(8)}.tmp")
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with other processes at changing a folder. The lock is on the folder itself, and leaves no file."""
+    if sys.platform == "win32":  # it cannot open a folder
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def remove_leftovers(path: Path) -> None:
