@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -94,10 +93,9 @@ def _start(model: bytes | Path, providers: list[Any], threads: int, *, int8_kern
     if not int8_kernels:
         # CUDA has none. This expands an int8 file's weights once, on loading, and not again for every batch.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-    with tempfile.TemporaryDirectory() as empty:
-        # A graph may point at other files for its weights. They are looked for here, and so never found.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", empty)
-        return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+    # A graph may point at other files for its weights. They are looked for in what is no folder, and so never found.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
 
 
 def _has_cuda_driver() -> bool:
