@@ -26,6 +26,10 @@ def export(
             metavar="IMAGES", help="Images to calibrate and check on. May repeat.  [default: the run's target]"
         ),
     ] = None,
+    source_only: Annotated[
+        bool, typer.Option("--source-only", help="Export the model from before adapting. A plain export goes back.")
+    ] = False,
+    overwrite: options.Replace = False,
     backbone: options.OwnBackbone = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -46,6 +50,7 @@ def export(
     \b
     Examples:
       uda export --precision int8
+      uda export --source-only
       uda export --model runs/daln --out model.onnx
     """
     from uda.adapt import export
@@ -57,12 +62,15 @@ def export(
         out,
         precision=precision,
         target=target or None,
+        source_only=source_only,
+        overwrite=overwrite,
         options=options.reading(context),
         reporter=terminal,
     )
     if json:
         print_json(result)
-    terminal.note(f"Exported {result.path} ({result.precision}, {result.size / 1e6:.1f} MB).")
+    which = "the source-only model to " * result.source_only
+    terminal.note(f"Exported {which}{result.path} ({result.precision}, {result.size / 1e6:.1f} MB).")
     if result.largest_difference is not None:
         images = f"{result.checked_images} images" if result.checked_images else "test patterns"
         terminal.note(f"On {images}, fp32 is within {result.largest_difference:.1g} of torch.")

@@ -40,6 +40,7 @@ LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The label
 ImageRoot = Annotated[str | None, typer.Option(metavar="DIR", help="Where the images that a manifest lists are.")]
 DatasetConfig = Annotated[str | None, typer.Option(metavar="NAME", help="The configuration of an hf: dataset.")]
 Revision = Annotated[str | None, typer.Option(metavar="NAME", help="The revision of an hf: dataset.")]
+Replace = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is not uda's own, or was edited.")]
 
 _OWN = "With --weights: "
 OwnBackbone = Annotated[str | None, typer.Option(metavar="NAME", help=_OWN + "a timm name, or torchvision:NAME.")]

@@ -10,7 +10,7 @@ import onnx
 import pytest
 import torch
 
-from uda.adapt import Trained, export, score
+from uda.adapt import Trained, export, score, train
 from uda.adapt.storage import onnx_file as exporting
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
@@ -114,3 +114,36 @@ def test_a_damaged_or_newer_run_is_refused(copy, file, content, message):
     (copy / file).write_text(content)
     with pytest.raises(InputError, match=message):
         export(copy)
+
+
+@pytest.fixture
+def unconverted(finished, monkeypatch):
+    """Converting takes seconds, and is not what these test. Set `meanwhile` to something that happens during it."""
+    hooks = {"meanwhile": lambda: None}
+
+    def converted(*_):
+        hooks["meanwhile"]()
+        return finished.onnx.read_bytes(), 0.0
+
+    monkeypatch.setattr("uda.adapt.api.export.converted", converted)
+    return hooks
+
+
+@pytest.mark.parametrize("out", ["mine.onnx", None])
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_file_that_is_not_as_uda_left_it_needs_overwrite(copy, finished, unconverted, out, edited):
+    path = export(copy, out).path
+    model = onnx.load(path)
+    model.metadata_props.add(key="approved by", value="me")
+    path.write_bytes(mine := model.SerializeToString() if edited else b"another program's")
+    with pytest.raises(InputError, match="--overwrite"):
+        export(copy, out)
+    assert path.read_bytes() == mine
+    assert export(copy, out, overwrite=True).path.read_bytes() == finished.onnx.read_bytes()
+
+
+def test_an_export_never_lands_in_the_run_that_replaced_its_own(copy, patterns, unconverted):
+    unconverted["meanwhile"] = lambda: train(patterns.source, backbone="small-cnn", steps=1, out=copy, overwrite=True)
+    with pytest.raises(RunError, match="replaced while"):
+        export(copy)
+    assert not [*copy.glob("*.onnx"), *copy.glob(".*"), *copy.glob("answers.*")]

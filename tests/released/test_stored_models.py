@@ -82,6 +82,16 @@ def test_a_run_is_adapted_further(run, answers):
     assert result.source_only_lsd == pytest.approx(answers[run]["score"]["lsd"], abs=0.02)
 
 
+def test_what_the_release_exported_into_a_run_is_replaced(answers):
+    assert_same_predictions(predicted(export("frozen").path), answers["frozen"]["predict"], 1e-3)
+
+
+@pytest.mark.parametrize("run", ["trained", "modules"])
+def test_a_run_goes_back_to_its_source_only_model(run, answers):
+    export(run, source_only=True)
+    assert evaluate("target", run).accuracy == answers[run]["evaluate"]["comparison"]["source_only_accuracy"]
+
+
 def test_a_run_of_modules_loads_into_modules_like_them(answers):
     layers = torch.nn.Conv2d(3, 8, 5, 2), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten()
     description = {"classes": CLASSES, "image_size": 32, "mean": [0.5], "std": [0.5]}
