@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from uda.adapt.api.evaluate import evaluate
     from uda.adapt.api.export import Exported, export
     from uda.adapt.api.predict import predict
+    from uda.adapt.api.runs import ListedRun, list_runs
     from uda.adapt.api.sample import Sampled, sample
     from uda.adapt.api.score import score
     from uda.adapt.config.own_model import OwnModules, OwnWeights
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Exported",
+    "ListedRun",
     "OwnModules",
     "OwnWeights",
     "Result",
@@ -25,6 +27,7 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "list_runs",
     "predict",
     "sample",
     "score",
@@ -38,6 +41,7 @@ _MODULES = {
     "api.export": ("Exported", "export"),
     "config.own_model": ("OwnModules", "OwnWeights"),
     "api.predict": ("predict",),
+    "api.runs": ("ListedRun", "list_runs"),
     "api.sample": ("Sampled", "sample"),
     "api.score": ("score",),
     "storage.trained": ("Trained",),

@@ -9,7 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from uda import __version__
-from uda.cli import adapt, cache, demo, evaluate, export, methods, predict, sample, score, train
+from uda.cli import adapt, cache, demo, evaluate, export, methods, predict, runs, sample, score, train
+from uda.cli.limits import limit_reached
 from uda.errors import InputError, RunError
 from uda.text import printable
 
@@ -28,6 +29,7 @@ app.command()(sample.sample)
 app.command()(evaluate.evaluate)
 app.command()(export.export)
 app.command()(predict.predict)
+app.command()(runs.runs)
 app.command()(demo.demo)
 app.command()(methods.methods)
 app.command()(cache.cache)
@@ -64,10 +66,10 @@ def main() -> None:
     try:
         app()
     except Exception as error:
+        if limit := limit_reached(error):
+            _fail(limit, 1)
         if isinstance(error, InputError | RunError):
             _fail(str(error), 2 if isinstance(error, InputError) else 1)
-        if isinstance(error, MemoryError):
-            _fail("Out of memory.", 1)
         if isinstance(error, ModuleNotFoundError):
             _fail(f"This needs the package '{error.name}', which is not installed.", 1)
         if isinstance(error, OSError):

@@ -54,9 +54,10 @@ class Terminal(Reporter):
             if not self._bars.tasks:
                 self._bars.stop()
 
-    def table(self, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """The first column is names, and the rest are figures."""
-        columns = [Column(headers[0], overflow="fold"), *(Column(header, justify="right") for header in headers[1:])]
+    def table(self, headers: Sequence[str], rows: Iterable[Sequence[str]], *, names: int = 1) -> None:
+        """The first columns are `names`, and the rest are figures."""
+        columns = [Column(header, overflow="fold") for header in headers[:names]]
+        columns += [Column(header, justify="right") for header in headers[names:]]
         table = Table(*columns, box=None, pad_edge=False)
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
