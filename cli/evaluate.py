@@ -19,6 +19,7 @@ def evaluate(
     data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Labelled images.")],
     model: options.Model = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write the result as a page.")] = None,
+    overwrite: options.Replace = False,
     backbone: options.OwnBackbone = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -36,7 +37,7 @@ def evaluate(
     image_root: options.ImageRoot = None,
     json: options.Json = False,
 ) -> None:
-    """Measure accuracy on labelled images.
+    """Measure accuracy on labelled images, and how much can be automated.
 
     An adapted run is also compared with its source-only model, image by image.
 
@@ -50,37 +51,43 @@ def evaluate(
 
     terminal = Terminal()
     chosen, reading = options.one_model(context), options.reading(context)
-    result = evaluate(data, chosen, report=report, device=device, options=reading, reporter=terminal)
+    result = evaluate(
+        data, chosen, report=report, overwrite=overwrite, device=device, options=reading, reporter=terminal
+    )
     if json:
         print_json(result)
-    _show_classes(result, terminal)
+    _show_tables(result, terminal)
     _show_figures(result, terminal)
     if report:
         terminal.note(f"Report: {report}")
     terminal.finish(result.skipped)
 
 
-def _show_classes(result: "Evaluation", terminal: "Terminal") -> None:
+def _show_tables(result: "Evaluation", terminal: "Terminal") -> None:
+    from uda.infer.metrics import wording
+
     weakest = result.weakest_classes()
     heading = "Class" if len(weakest) <= _CLASSES else f"Weakest {_CLASSES} of {len(weakest):,} classes"
-    rows = [(name, f"{result.class_count[name]:,}", f"{result.class_accuracy[name]:.1%}") for name in weakest]
-    terminal.table([heading, "Images", "Accuracy"], rows[:_CLASSES])
+    terminal.table([heading, *wording.CLASS_HEADERS], [wording.class_row(result, name) for name in weakest[:_CLASSES]])
     if mistakes := result.mistakes()[:_MISTAKES]:
         terminal.note("The commonest mistakes:")
         terminal.table(["Label", "Predicted", "Images"], [(m.label, m.predicted, f"{m.count:,}") for m in mistakes])
+    terminal.note("How much `uda predict` can label by itself, going by these images:")
+    terminal.table(wording.COVERAGE_HEADERS, wording.coverage_rows(result))
 
 
 def _show_figures(result: "Evaluation", terminal: "Terminal") -> None:
-    if result.unlabelled:
-        terminal.note(f"Rows left out for having no label: {result.unlabelled:,}")
+    from uda.infer.metrics import wording
+
+    h_score = "" if result.h_score is None else f"; H-score {result.h_score:.1%}"
     terminal.note(
         f"Accuracy {result.accuracy:.1%} on {result.count:,} images (95% interval {result.accuracy_low:.1%} to "
-        f"{result.accuracy_high:.1%}); mean class accuracy {result.mean_class_accuracy:.1%}",
+        f"{result.accuracy_high:.1%}); mean class accuracy {result.mean_class_accuracy:.1%}{h_score}",
         "bold",
     )
-    if result.determinacy is not None:
-        terminal.note(f"Determinacy {result.determinacy:.1%}: right predictions with a probability of 0.9 or more")
-    terminal.note(f"Diversity {result.diversity:.1%}: accuracy on the classes with the fewest images")
+    for caveat in wording.caveats(result):
+        terminal.note(caveat)
+    terminal.note(f"Mean confidence {result.mean_confidence:.1%}; calibration error {result.calibration_error:.3f}")
     if paired := result.comparison:
         if rounding := paired.rounding(result.accuracy):
             terminal.note(rounding)
@@ -89,7 +96,7 @@ def _show_figures(result: "Evaluation", terminal: "Terminal") -> None:
             f"Source-only {paired.source_only_accuracy:.1%}; difference {difference:+.1f} points "
             f"(95% interval {low:+.1f} to {high:+.1f}; McNemar {paired.p_text})"
         )
-        colour = "yellow" if not paired.significant else "green" if difference > 0 else "red"
+        colour = "red" if paired.harmful else "green" if paired.significant else "yellow"
         terminal.note(paired.conclusion, f"bold {colour}")
     elif result.no_comparison:
         terminal.note(result.no_comparison)

@@ -18,8 +18,13 @@ def predict(
     model: options.Model = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .jsonl or .parquet file.  [default: CSV on stdout]")] = None,
     min_confidence: Annotated[float, typer.Option(help="Leave the label empty below this confidence.")] = 0.0,
+    top: Annotated[int, typer.Option(metavar="K", help="Also name the next likeliest classes, K in all.")] = 1,
+    sort_into: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also copy the images into a folder for each class.")
+    ] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do only the Ith of N parts, counted from 1.")] = "1/1",
     resume: options.Resume = False,
+    overwrite: options.Replace = False,
     device: options.Device = "auto",
     image_column: options.ImageColumn = None,
     dataset_config: options.DatasetConfig = None,
@@ -32,6 +37,7 @@ def predict(
     Examples:
       uda predict
       uda predict photos/ --model model.onnx --out predictions.csv
+      uda predict photos/ --sort-into sorted/ --min-confidence 0.8
       uda predict photos/ --shard 2/4 --out part-2.parquet
     """
     if not (part := re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", shard)):
@@ -48,10 +54,15 @@ def predict(
         out,
         shard=(int(part[1]), int(part[2])),
         resume=resume,
+        overwrite=overwrite,
         min_confidence=min_confidence,
+        top=top,
+        sort_into=sort_into,
         device=device,
         options=options.reading(context),
         reporter=terminal,
     )
     terminal.note(f"Wrote {written.rows:,} {'row' if written.rows == 1 else 'rows'} to {out or 'stdout'}.")
+    if sort_into:
+        terminal.note(f"Copied the images into {sort_into}, by class.")
     terminal.exit_if_unread(written.failed, "The `error` column says why.")

@@ -5,22 +5,22 @@ import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from uda.errors import InputError, RunError, UnreadableImage
-from uda.images import ImageSet, Input, ReadOptions, Sample, cpu_count, open_images, prepare
+from uda.images import Input, ReadOptions, Sample, cpu_count, open_images, prepare
+from uda.infer.classifier import Classifier
 from uda.infer.metadata import Metadata
-from uda.infer.output.writers import Prediction, open_writer
+from uda.infer.output.formats import Prediction
 from uda.infer.outputs import ArrayOutputs, Classified, from_graph, rows
-from uda.infer.runs.exports import served_file
+from uda.infer.runs.exports import is_source_only, served_file
 from uda.infer.runs.folder import Location, find_run, is_model_file
 from uda.infer.session import Session
 from uda.infer.stream import Item, Record, load, stream
-from uda.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
     import datasets
@@ -29,13 +29,7 @@ InMemory: TypeAlias = Image.Image | NDArray[Any]
 Images: TypeAlias = Union[Location, "datasets.Dataset", InMemory, Sequence[Input], Sequence[InMemory], Sequence[Sample]]
 
 
-class Written(NamedTuple):
-    rows: int
-    failed: int
-    """How many of the rows are for images that could not be read."""
-
-
-class Predictor:
+class Predictor(Classifier):
     """An exported model, loaded once. `model` is an `.onnx` file, or a run folder that has been exported.
 
     On the CPU, each image gets `threads` cores. One gets through many images soonest, and more answer for one sooner.
@@ -51,23 +45,27 @@ class Predictor:
                 raise InputError(f"The run {model} has not been exported. Run `uda export --model {model}` first.")
         if self.path.stat().st_size >= 2**31:
             raise InputError(f"{self.path} is not a uda model: an ONNX file cannot be over 2 GB.")
-        try:
-            with self.path.open("rb") as file, ThreadPoolExecutor(1) as meanwhile:
-                digest = meanwhile.submit(_digest, file.fileno())
+        with self.path.open("rb") as file, ThreadPoolExecutor(1) as meanwhile:
+            digest = meanwhile.submit(_digest, file.fileno())
+            try:
                 self._session = Session(self.path, device, threads=threads)
-        except (InputError, RunError, OSError):
-            raise
-        except Exception as error:  # onnxruntime's errors share no base class
-            raise InputError(
-                f"{self.path} is not a uda model: onnxruntime cannot load it as one self-contained ONNX file. "
-                "Give a run folder, or a file that `uda export` wrote."
-            ) from error
-        self._digest = digest.result()
+            except (InputError, RunError, OSError, MemoryError):
+                raise
+            except Exception as error:  # onnxruntime's errors share no base class
+                raise InputError(
+                    f"{self.path} is not a uda model: onnxruntime cannot load it as one self-contained ONNX file. "
+                    "Give a run folder, or a file that `uda export` wrote."
+                ) from error
+        self.digest = digest.result()
         self.metadata = Metadata.from_entries(self._session.metadata, self.path)
 
+    def __str__(self) -> str:
+        return f"{self.path} ({self.metadata.precision}){', the source-only model' * self.source_only}"
+
     @property
-    def classes(self) -> list[str]:
-        return self.metadata.classes
+    def source_only(self) -> bool:
+        """Whether `path` is a run's file of the model from before adapting, as `uda export --source-only` writes."""
+        return is_source_only(self.path)
 
     @property
     def provider(self) -> str:
@@ -98,27 +96,6 @@ class Predictor:
         resize = self.metadata.resize
         return self._stream(samples, lambda sample: load(sample, resize))
 
-    def write(
-        self,
-        images: ImageSet,
-        out: Path | None,
-        *,
-        shard: tuple[int, int] = (1, 1),
-        resume: bool = False,
-        min_confidence: float = 0.0,
-        reporter: Reporter = SILENT,
-    ) -> Written:
-        """Write a row for each image to `out`, or as CSV to stdout. The `shard` (2, 4) is the second part of four."""
-        job = hashlib.sha256(repr((self._digest, images.locations, images.count, shard, min_confidence)).encode())
-        images = images.shard(*shard)
-        with open_writer(out, job=job.hexdigest(), resume=resume) as writer:
-            samples = iter(images)
-            writer.pass_over(sample.name for sample in samples)
-            left = None if images.count is None else images.count - writer.done
-            for record in reporter.track(self.records(samples), "Predicting", left):
-                writer.write([self._prediction(record, min_confidence)])
-        return Written(writer.rows, writer.failed)
-
     def _stream(self, items: Iterable[Item], loader: Callable[[Item], Classified]) -> Iterator[Classified]:
         return stream(items, loader, self._forward, on_gpu=self._session.on_gpu, workers=self._workers)
 
@@ -131,15 +108,6 @@ class Predictor:
             return Record(str(position), None, pixels=prepare(image, self.metadata.resize))
         except UnreadableImage as error:
             return Record(str(position), None, error=str(error))
-
-    def _prediction(self, record: Classified, min_confidence: float = 0.0) -> Prediction:
-        if record.outputs is None:
-            return Prediction(record.name, None, None, None, record.error)
-        probabilities = record.outputs.probabilities
-        best = int(probabilities.argmax())
-        confidence = float(record.outputs.confidence)
-        label = self.classes[best] if confidence >= min_confidence else None
-        return Prediction(record.name, label, confidence, float(record.outputs.lsd), None)
 
 
 def _digest(file: int) -> str:

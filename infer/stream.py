@@ -18,6 +18,7 @@ Forward = Callable[[NDArray[np.uint8]], Iterable[Result]]
 """From a batch of decoded images to a network's result for each."""
 
 GPU_BATCH = 64
+DIGEST_BYTES = 16
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def content_digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 def load(

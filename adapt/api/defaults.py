@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from uda.adapt.storage.record import open_run
+from uda.adapt.storage.run_classifier import RunClassifier
 from uda.errors import InputError
 from uda.images import ImageSet, Input, ReadOptions, open_images
 from uda.infer.predictor import Predictor
@@ -33,14 +34,14 @@ def unlabelled(inputs: Inputs | None, models: list[Path], options: ReadOptions |
     return open_images(inputs, labels=False, options=options or ReadOptions(), reporter=reporter)
 
 
-def open_predictor(path: Path, device: str, reporter: Reporter, *, threads: int = 1) -> Predictor:
-    """A run is exported first if it has not been."""
+def open_classifier(path: Path, device: str, reporter: Reporter, *, threads: int = 1) -> Predictor | RunClassifier:
+    """An exported file, the one that was exported into a run, or else the run itself."""
     if path.is_dir() and not served_file(path).is_file():
-        from uda.adapt.api.export import export
-
-        export(path, reporter=reporter)
+        classifier = RunClassifier(path, device, reporter)
+        reporter.note(f"Using {classifier}. Nothing is exported: `uda export` writes a file to deploy.")
+        return classifier
     predictor = Predictor(path, device=device, threads=threads)
-    reporter.note(f"Running on {predictor.provider}: {predictor.path} ({predictor.metadata.precision})")
+    reporter.note(f"Running on {predictor.provider}: {predictor}")
     return predictor
 
 

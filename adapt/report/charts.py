@@ -1,9 +1,13 @@
 """Charts as inline SVG and tables. Colours come from the stylesheet, so they follow light and dark."""
 
+import base64
+import io
 import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from uda.adapt.report.markup import Html, name, tag
 from uda.infer.label_free.statistics import Floats, Indices
@@ -12,6 +16,7 @@ MOST_CLASSES = 40
 """More rows than this cannot be read on a narrow screen."""
 _CURVE_POINTS = 150
 _SHADES = 9
+_PICTURE_SIDE, _LOSSLESS_SIDE = 128, 64
 _NUMBERED_CLASSES = 12  # up to here a matrix's cells have room for a count
 
 
@@ -95,6 +100,16 @@ def matrix(names: Sequence[str], values: Floats | Indices, shares: Floats, text:
     top = tag("tr", tag("th"), *(heading(label, "col") for label in names))
     traits = {"matrix": True, "dense": len(names) > _NUMBERED_CLASSES, "short": _short(names)}
     return tag("table", top, *rows, kind=" ".join(trait for trait, holds in traits.items() if holds))
+
+
+def picture(pixels: NDArray[np.uint8], description: str) -> Html:
+    """A thumbnail of a decoded image, embedded in the page."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    kind = "png" if len(pixels) <= _LOSSLESS_SIDE else "jpeg"
+    image.save(file, kind, quality=80)
+    source = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return tag("img", src=source, alt=description, kind="coarse" if kind == "png" else None)
 
 
 def _short(names: Sequence[str]) -> bool:

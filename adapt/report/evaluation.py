@@ -1,7 +1,10 @@
-"""The report of `evaluate`. It needs no torch, and holds no images."""
+"""The report of `evaluate`. It needs no torch."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path, PurePath
 
 import numpy as np
 
@@ -21,40 +24,48 @@ from uda.adapt.report.page import (
     tiles,
     write_page,
 )
-from uda.infer.metrics.evaluation import CONFIDENT, Evaluation
+from uda.images import ImageSet, Resize, Sample, ordered_map
+from uda.infer.metrics import wording
+from uda.infer.metrics.evaluation import Evaluation, Outcome
 from uda.infer.metrics.paired import Comparison
 from uda.infer.runs.folder import nearby
+from uda.infer.stream import Record, load
 
-_MISTAKES = 10
+_PAIRS, _IMAGES_OF_A_PAIR = 30, 8
 
 
-def write_evaluation_report(path: Path, result: Evaluation, data: Sequence[str]) -> None:
-    subject = joined("uda evaluate · ", name(result.model), " on ", name(", ".join(map(nearby, data)) or "a dataset"))
+def write_evaluation_report(
+    path: Path, result: Evaluation, images: ImageSet, resize: Resize, *, overwrite: bool = False
+) -> None:
+    """`images` are read once more, for the pictures of the mistakes."""
+    data = ", ".join(map(nearby, images.locations)) or "a dataset"
+    subject = joined("uda evaluate · ", name(result.used or result.model), " on ", name(data))
     headline = f"Accuracy {result.accuracy:.1%} on {counted(result.count, 'image')}"
-    explanation = f"95% interval: {result.accuracy_low:.1%} to {result.accuracy_high:.1%}."
-    if result.unlabelled:
-        explanation += f" Left out for having no label: {counted(result.unlabelled, 'row')}."
-    parts = [banner(subject, headline, explanation, "plain"), tiles(_figures(result))]
+    interval = f"95% interval: {result.accuracy_low:.1%} to {result.accuracy_high:.1%}."
+    parts = [
+        banner(subject, headline, " ".join([interval, *wording.caveats(result)]), "plain"),
+        tiles(_figures(result)),
+    ]
     if result.comparison:
         parts.append(_comparison(result.comparison, result.accuracy))
     elif result.no_comparison:
         parts.append(section("Did adapting help?", result.no_comparison))
-    parts += [_by_class(result), _confusion(result), skipped_files(result.skipped, "the output of --json")]
-    write_page(path, f"uda: {headline}", *parts)
+    parts += [_coverage(result), _mistakes(result, images, resize), _by_class(result)]
+    parts.append(skipped_files(result.skipped, "the output of --json") if result.skipped else Html())
+    write_page(path, f"uda: {headline}", *parts, overwrite=overwrite)
 
 
 def _figures(result: Evaluation) -> Iterator[Html]:
-    held = f"The data holds {len(result.class_count):,} of the model's {len(result.classes):,} classes"
-    yield tile("Mean class accuracy", f"{result.mean_class_accuracy:.1%}", held)
-    determinacy = "none" if result.determinacy is None else f"{result.determinacy:.1%}"
-    yield tile("Determinacy", determinacy, f"Right predictions that have a probability of {CONFIDENT} or more")
-    rare = len(result.rare_classes)
-    which = "the class" if rare == 1 else f"the {rare:,} classes"
-    yield tile("Diversity", f"{result.diversity:.1%}", f"Accuracy on {which} with the fewest images")
+    yield tile("Mean class accuracy", f"{result.mean_class_accuracy:.1%}", "Every class counts alike, however rare")
+    if result.h_score is not None:
+        yield tile("H-score", f"{result.h_score:.1%}", "High only if known and unknown images are both told right")
+    yield tile("Mean confidence", f"{result.mean_confidence:.1%}", "It should be close to the accuracy")
+    gap = "The usual gap between confidence and accuracy. Few images inflate it"
+    yield tile("Calibration error", f"{result.calibration_error:.3f}", gap)
 
 
 def _comparison(paired: Comparison, accuracy: float) -> Html:
-    tone: Tone = "doubt" if not paired.significant else "good" if paired.difference > 0 else "bad"
+    tone: Tone = "bad" if paired.harmful else "good" if paired.significant else "doubt"
     interval = f"95% interval: {100 * paired.difference_low:+.1f} to {100 * paired.difference_high:+.1f}"
     accuracies = change(f"{paired.source_only_accuracy:.1%}", f"{paired.adapted_accuracy:.1%}")
     figures = [
@@ -70,18 +81,33 @@ def _comparison(paired: Comparison, accuracy: float) -> Html:
     )
 
 
+def _coverage(result: Evaluation) -> Html:
+    explanation = (
+        "With --min-confidence, uda predict leaves doubtful images for a person. Each threshold was chosen on these "
+        "images, so on new ones expect less: the last column is the low end of a 95% interval."
+    )
+    rows = table(wording.COVERAGE_HEADERS, wording.coverage_rows(result), figures=True)
+    return section("How much can be automated?", explanation, rows)
+
+
 def _by_class(result: Evaluation) -> Html:
     shown = result.weakest_classes()[: charts.MOST_CLASSES]
-    accuracies = np.array([result.class_accuracy[label] for label in shown])
-    texts = [f"{result.class_accuracy[label]:.0%} of {result.class_count[label]:,}" for label in shown]
-    explanation = "Weakest first, each with its number of images."
-    if len(shown) < len(result.class_accuracy):
-        explanation += f" These are {len(shown)} of {len(result.class_accuracy):,}; --json gives them all."
-    return section("Accuracy by class", explanation, charts.bars(shown, {"source": accuracies}, texts, 1))
+    explanation = (
+        "Recall is the share of a class's images that were given that class. "
+        "Precision is the share of the images given a class that belong to it."
+    )
+    if len(result.classes) > len(shown) == charts.MOST_CLASSES:
+        explanation += f" Only the {len(shown)} weakest classes are shown; --json gives them all."
+    rows = table(("Class", *wording.CLASS_HEADERS), (wording.class_row(result, label) for label in shown), figures=True)
+    figures = [
+        ("Weakest first", rows),
+        ("Labels down, predictions across, shaded by share of the row", _matrix(result)),
+    ]
+    return section("By class", explanation, panels(figures))
 
 
-def _confusion(result: Evaluation) -> Html:
-    index, mistakes = {label: place for place, label in enumerate(result.classes)}, result.mistakes()
+def _matrix(result: Evaluation) -> Html:
+    index = {label: place for place, label in enumerate(result.classes)}
     weights = np.zeros(len(index))
     for cell in result.confusion:  # mistakes decide which classes are shown, and images only break ties
         weight = cell.count if cell.label != cell.predicted else cell.count / (result.count + 1)
@@ -92,12 +118,47 @@ def _confusion(result: Evaluation) -> Html:
         if cell.label in shown and cell.predicted in shown:
             counts[shown[cell.label], shown[cell.predicted]] = cell.count
     totals = np.array([result.class_count.get(label, 1) for label in shown])
-    drawn = charts.matrix(list(shown), counts, counts / totals[:, None], "{:,}".format)
-    figures = [("Labels down, predictions across", drawn)]
-    if mistakes:
-        rows = [(cell.label, cell.predicted, f"{cell.count:,}") for cell in mistakes[:_MISTAKES]]
-        figures.append(("The commonest mistakes", table(["Label", "Predicted", "Images"], rows)))
-    explanation = "The shade is the share of the label's images."
-    if len(shown) < np.count_nonzero(weights):
-        explanation += f" The {len(shown)} classes in the most mistakes are shown; --json gives every cell."
-    return section("Confusion matrix", explanation, panels(figures))
+    return charts.matrix(list(shown), counts, counts / totals[:, None], "{:,}".format)
+
+
+def _mistakes(result: Evaluation, images: ImageSet, resize: Resize) -> Html:
+    if not (cells := result.mistakes()):
+        return section("Mistakes", "None.")
+    by_pair: defaultdict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    for one in result.mistaken:
+        by_pair[one.label, one.predicted].append(one)
+    shown = {cell: by_pair[cell.label, cell.predicted][:_IMAGES_OF_A_PAIR] for cell in cells[:_PAIRS]}
+    pictures = _pictures({one.file for group in shown.values() for one in group}, images, resize)
+
+    def figure(one: Outcome) -> Html:
+        caption = tag("span", f"confidence {one.confidence:.2f}"), tag("small", name(PurePath(one.file).name))
+        picture = pictures.get(one.file, tag("div", "no longer readable", kind="blank"))
+        return tag("figure", picture, tag("figcaption", *caption), title=one.file)
+
+    groups = (
+        (
+            joined(name(cell.label), " taken for ", name(cell.predicted), f": {counted(cell.count, 'image')}"),
+            tag("div", *map(figure, group), kind="gallery"),
+        )
+        for cell, group in shown.items()
+    )
+    explanation = (
+        "The most confident mistakes of each pair of classes, as the model saw them. Some may be wrong labels. "
+        "These are thumbnails of your images, so share the page with care."
+    )
+    if len(cells) > _PAIRS:
+        explanation += f" These are the commonest {_PAIRS} of {len(cells):,} pairs; --json lists every mistake."
+    return section("Mistakes", explanation, tag("div", panels(groups), kind="wide"))
+
+
+def _pictures(files: set[str], images: Iterable[Sample], resize: Resize) -> dict[str, Html]:
+    left, quick = set(files), replace(resize, draft=True)
+
+    def first_of_its_name(sample: Sample) -> bool:
+        wanted = sample.name in left
+        left.discard(sample.name)
+        return wanted
+
+    samples = islice(filter(first_of_its_name, images), len(files))
+    records: Iterator[Record[None]] = ordered_map(lambda sample: load(sample, quick), samples)
+    return {one.name: charts.picture(one.pixels, one.name) for one in records if one.pixels is not None}

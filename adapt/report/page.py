@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from uda.adapt.report.markup import Html, joined, name, tag
-from uda.atomic import atomic_path
+from uda.replacing import sealed_path
 
 Tone = Literal["good", "plain", "doubt", "bad"]
 _SKIPPED_SHOWN = 50
 
 
-def write_page(path: Path, title: str, *parts: Html) -> None:
+def write_page(path: Path, title: str, *parts: Html, overwrite: bool = True) -> None:
     """One file whose policy forbids scripts, the network, and any style but its own."""
     style = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
@@ -29,7 +29,7 @@ def write_page(path: Path, title: str, *parts: Html) -> None:
         tag("style", Html(style)),
     )
     page = tag("html", head, tag("body", tag("main", *parts)), lang="en")
-    with atomic_path(path) as temporary:
+    with sealed_path(path, overwrite=overwrite) as temporary:
         temporary.write_bytes(f"<!doctype html>\n{page}\n".encode())
 
 
@@ -63,9 +63,11 @@ def panels(captioned: Iterable[tuple[str, Html]]) -> Html:
     return tag("div", *(tag("figure", tag("figcaption", text), part) for text, part in captioned), kind="panels")
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, figures: bool = False) -> Html:
+    """With `figures`, every column but the first holds numbers."""
+    kind = "list figures" if figures else "list"
     body = (tag("tr", *(tag("td", name(cell)) for cell in row)) for row in rows)
-    return tag("table", tag("tr", *(tag("th", header) for header in headers)), *body, kind="list")
+    return tag("table", tag("tr", *(tag("th", header) for header in headers)), *body, kind=kind)
 
 
 def facts(entries: Iterable[tuple[str, str]]) -> Html:

@@ -15,15 +15,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from uda.adapt.storage.record import Inputs, RunRecord, read_json
-from uda.atomic import atomic_path
+from uda.atomic import atomic_path, locked
 from uda.errors import InputError
+from uda.infer.runs.answers import ANSWERS
 from uda.infer.runs.exports import EXPORT_FILES
 from uda.infer.runs.folder import (
     LATEST,
     RECORD,
     REPORT,
     RUNS,
-    SOURCE_ONLY_EXPORTED,
     SOURCE_ONLY_STATISTICS,
     SOURCE_ONLY_WEIGHTS,
     STATISTICS,
@@ -36,6 +36,7 @@ from uda.infer.runs.folder import (
 _JOB = "job.json"
 _LOCK = "lock"
 _RESULTS = "results"
+_REPLACED = (RECORD, REPORT, *EXPORT_FILES, ANSWERS, SOURCE_ONLY_WEIGHTS, SOURCE_ONLY_STATISTICS, STATISTICS)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -77,18 +78,11 @@ class Workspace:
         shutil.rmtree(results, ignore_errors=True)
         results.mkdir()
         yield results
-        for stale in (
-            RECORD,
-            REPORT,
-            *EXPORT_FILES,
-            SOURCE_ONLY_EXPORTED,
-            SOURCE_ONLY_WEIGHTS,
-            SOURCE_ONLY_STATISTICS,
-            STATISTICS,
-        ):
-            (self.folder / stale).unlink(missing_ok=True)
-        for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
-            file.replace(self.folder / file.name)
+        with locked(self.folder):  # or an export of the old model could land among the new files
+            for stale in _REPLACED:
+                (self.folder / stale).unlink(missing_ok=True)
+            for file in sorted(results.iterdir(), key=lambda file: file.name == RECORD):
+                file.replace(self.folder / file.name)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Comparing two models on the same labelled images. Only those on which one is right and the other wrong can tell."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from uda.infer.metrics.binomial import Z95, mcnemar
 from uda.infer.outputs import Classified
 
-Z95 = 1.96
 _LEVEL = 0.05
 
 
@@ -43,6 +44,10 @@ class Comparison:
         return self.p_value < _LEVEL
 
     @property
+    def harmful(self) -> bool:
+        return self.significant and self.broken > self.fixed
+
+    @property
     def p_text(self) -> str:
         return "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
 
@@ -54,6 +59,21 @@ class Comparison:
             f"Both models are compared in fp32, where the adapted one has {self.adapted_accuracy:.1%}. "
             f"The exported file's lower precision makes that {accuracy:.1%}."
         )
+
+
+def side_by_side(
+    records: Iterable[Classified], before: Iterable[Classified], *stand_in: Iterable[Classified]
+) -> Iterator[Paired]:
+    """Pair streams of the same images. `records` are the adapted model's too, unless there is a `stand_in` for it."""
+    for record, old, *others in zip(records, before, *stand_in, strict=True):
+        new = others[0] if others else record
+        if old.outputs and new.outputs:
+            yield (
+                record,
+                BeforeAndAfter(int(old.outputs.probabilities.argmax()), int(new.outputs.probabilities.argmax())),
+            )
+        else:
+            yield record, None
 
 
 def compare(right: int, fixed: int, broken: int, count: int) -> Comparison:
@@ -75,11 +95,3 @@ def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
     gained, lost = (fixed + 1) / (count + 2), (broken + 1) / (count + 2)
     margin = Z95 * math.sqrt((gained + lost - (gained - lost) ** 2) / (count + 2))
     return max(-1.0, gained - lost - margin), min(1.0, gained - lost + margin)
-
-
-def mcnemar(fixed: int, broken: int) -> float:
-    """The chance that fair coins split at least this unevenly. In logarithms, since the counts can be huge."""
-    tosses = fixed + broken
-    scale = math.lgamma(tosses + 1) - tosses * math.log(2)
-    terms = (scale - math.lgamma(k + 1) - math.lgamma(tosses - k + 1) for k in range(min(fixed, broken) + 1))
-    return min(1.0, 2 * math.fsum(map(math.exp, terms)))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from uda.errors import InputError
-from uda.infer.output.formats import Prediction
+from uda.infer.output.formats import ERROR, Row
 from uda.text import printable
 
 
@@ -47,14 +47,14 @@ class Journal:
             )
         rows, failed, size = 0, 0, len(header)
         for row, length in self._lines():
-            rows, failed, size = rows + 1, failed + (row.error is not None), size + length
+            rows, failed, size = rows + 1, failed + (row[ERROR] is not None), size + length
         self._file.truncate(size)
         return rows, failed
 
-    def append(self, rows: Sequence[Prediction]) -> None:
+    def append(self, rows: Sequence[Row]) -> None:
         self._write("".join(json.dumps(row) + "\n" for row in rows).encode())
 
-    def rows(self) -> Iterator[Prediction]:
+    def rows(self) -> Iterator[Row]:
         return (row for row, _ in self._lines())
 
     def remove(self) -> None:
@@ -69,13 +69,15 @@ class Journal:
         while data:  # a nearly full disk takes only a part
             data = data[self._file.write(data) :]
 
-    def _lines(self) -> Iterator[tuple[Prediction, int]]:
+    def _lines(self) -> Iterator[tuple[Row, int]]:
         with self.path.open("rb") as file:
             file.readline()
             for line in file:
                 try:
-                    row = Prediction(*json.loads(line))
-                except (ValueError, TypeError):
+                    row = json.loads(line)
+                except ValueError:
+                    return
+                if not isinstance(row, list) or len(row) <= ERROR:
                     return
                 if line.endswith(b"\n"):
-                    yield row, len(line)
+                    yield tuple(row), len(line)

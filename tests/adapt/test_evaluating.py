@@ -8,8 +8,9 @@ import onnx
 import pytest
 import safetensors.torch
 
-from uda.adapt import evaluate
+from uda.adapt import evaluate, export
 from uda.images import InputError
+from uda.infer import Predictor
 
 
 def edit_record(run, change):
@@ -37,7 +38,10 @@ def swapped(result):
 
 
 @pytest.mark.parametrize("tuned", [False, True])
-def test_a_run_is_compared_with_its_source_only_model(run, patterns, tuned):
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_run_is_compared_with_its_source_only_model(run, patterns, tuned, exported):
+    if not exported:
+        (run / "model.onnx").unlink()
     if tuned:
         from uda.adapt import Trained
 
@@ -99,7 +103,7 @@ def test_a_run_with_nothing_to_compare_says_why(run, patterns):
 
 
 def test_a_run_is_evaluated_and_reported_without_torch(run, patterns):
-    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'timm', 'scipy', 'sklearn', 'matplotlib']))"
+    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'timm', 'sklearn', 'matplotlib']))"
     command = [sys.executable, "-c", f"{absent}; from uda.cli.main import main; main()", "evaluate", patterns.labelled]
     done = subprocess.run([*command, "--model", run, "--json", "--report", "e.html"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -113,4 +117,42 @@ def test_a_run_is_evaluated_and_reported_without_torch(run, patterns):
 @pytest.mark.parametrize("report", ["labels.csv", "run/report.html", "run/run.json/e.html"])
 def test_the_report_never_replaces_what_matters(run, patterns, report):
     with pytest.raises(InputError, match="--report"):
-        evaluate(patterns.labelled, run, report=report)
+        evaluate(patterns.labelled, run, report=report, overwrite=True)
+
+
+def test_a_report_replaces_only_our_own_untouched_one(finished, patterns):
+    page = Path("e.html")
+    evaluate(patterns.source, finished.onnx, report=page)
+    evaluate(patterns.labelled, finished.onnx, report=page)
+    ours = page.read_bytes()
+    page.write_bytes(edited := ours + b"<p>My notes")
+    with pytest.raises(InputError, match="--overwrite"):
+        evaluate(patterns.labelled, finished.onnx, report=page)
+    assert page.read_bytes() == edited
+    evaluate(patterns.labelled, finished.onnx, report=page, overwrite=True)
+    assert page.read_bytes() == ours
+
+
+def test_harm_names_the_way_back_which_can_be_undone(uda, run, patterns):
+    for name, true_name in {"across": "down", "down": "across", "rings": "rings"}.items():
+        shutil.copytree(patterns.labelled / name, f"labelled/{true_name}")
+    harmed = evaluate("labelled", run)
+    assert harmed.comparison.conclusion.endswith(f"uda export --source-only --model {run}")
+
+    assert export(run, source_only=True).path == run / "source-only.onnx"
+    restored = evaluate("labelled", run)
+    assert (restored.accuracy, restored.comparison) == (harmed.comparison.source_only_accuracy, None)
+    assert Predictor(run).source_only
+    assert "the source-only model" in uda("predict", model=run).stderr
+
+    (run / "source-only.onnx").rename("elsewhere.onnx")
+    with pytest.raises(InputError, match="set back to its source-only model"):
+        Predictor(run)
+    export(run)
+    assert evaluate("labelled", run) == harmed
+
+
+def test_going_back_needs_a_source_only_model(run):
+    (run / "source-only.safetensors").unlink()
+    with pytest.raises(InputError, match="holds no source-only model"):
+        export(run, source_only=True)

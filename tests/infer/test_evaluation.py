@@ -4,10 +4,17 @@ from scipy import stats
 from sklearn import metrics
 
 from uda.images import InputError
+from uda.infer.metrics.binomial import mcnemar
+from uda.infer.metrics.confidence import calibration_error, coverage
 from uda.infer.metrics.evaluation import evaluate_pairs, evaluate_records
-from uda.infer.metrics.paired import BeforeAndAfter, compare, mcnemar, paired_interval
+from uda.infer.metrics.paired import BeforeAndAfter, compare, paired_interval
 from uda.infer.outputs import Outputs
 from uda.infer.stream import Record
+
+
+def record(label, probabilities, confidence=0.5, digest=b""):
+    outputs = Outputs(probabilities=probabilities, lsd=0, embedding=None, confidence=confidence)
+    return Record("", label, digest, outputs=outputs)
 
 
 def test_the_figures_match_scikit_learn_and_scipy():
@@ -17,9 +24,7 @@ def test_the_figures_match_scikit_learn_and_scipy():
     chances /= chances.sum(axis=1, keepdims=True)
     predicted = chances.argmax(axis=1)
     baseline = np.where(random.random(len(labels)) < 0.4, labels, 8)
-    records = [
-        Record("", classes[label], outputs=Outputs(row, 0, None)) for label, row in zip(labels, chances, strict=True)
-    ]
+    records = [record(classes[label], row) for label, row in zip(labels, chances, strict=True)]
     result = evaluate_pairs("", zip(records, map(BeforeAndAfter, baseline, predicted), strict=True), classes)
 
     right, was_right = predicted == labels, baseline == labels
@@ -30,6 +35,10 @@ def test_the_figures_match_scikit_learn_and_scipy():
     recalls = metrics.recall_score(labels, predicted, labels=range(8), average=None)
     assert result.class_accuracy == pytest.approx(dict(zip(classes, recalls, strict=False)))
     assert result.mean_class_accuracy == pytest.approx(recalls.mean())
+    precisions = metrics.precision_score(labels, predicted, average=None)
+    assert result.class_precision == pytest.approx(dict(zip(classes, precisions, strict=True)))
+    assert (result.h_score, result.majority_accuracy, result.mean_confidence) == (None, 60 / len(labels), 0.5)
+    assert result.calibration_error == pytest.approx(0.5 - right.mean())
     dense = metrics.confusion_matrix(labels, predicted)
     cells = [(classes[row], classes[column], dense[row, column]) for row, column in np.argwhere(dense)]
     assert [(cell.label, cell.predicted, cell.count) for cell in result.confusion] == cells
@@ -71,10 +80,55 @@ def test_the_conclusion_follows_the_test(fixed, broken, start):
 
 def test_numbered_classes_survive_a_spreadsheet():
     def measure(label, classes):
-        return evaluate_records("", [Record("", label, outputs=Outputs(np.eye(3)[1], 0, None))], classes)
+        return evaluate_records("", [record(label, np.eye(3)[1])], classes)
 
     assert [measure(label, ["000", "007", "070"]).accuracy for label in ("7", "7.0", "70", "0")] == [1, 1, 0, 0]
     assert measure("7", ["007", "7", "8"]).accuracy == 1
     assert measure("0", ["0", "1", "2"]).determinacy is None
     with pytest.raises(InputError, match="no class named '7'"):
         measure("7", ["07", "007", "8"])
+
+
+def test_calibration_error_by_hand():
+    confidence = np.repeat(np.arange(10) / 10, 10) + np.arange(100) * 1e-9
+    half_right = np.arange(100) % 2 == 0
+    assert calibration_error(confidence, half_right) == pytest.approx((0.5 + 2 * (0.4 + 0.3 + 0.2 + 0.1)) / 10)
+    assert calibration_error(np.full(100, 0.5), np.sort(half_right)) == 0
+    assert calibration_error(np.array([0.9, 0.2]), np.array([True, False])) == pytest.approx(0.15)
+
+
+@pytest.mark.parametrize("decimals", [1, 3, 6])
+def test_no_threshold_keeps_more_images_at_that_precision(decimals):
+    random = np.random.default_rng(decimals)
+    confidence = random.beta(4, 1, 500).round(decimals).astype(np.float32).astype(float)
+    right = random.random(500) < confidence + 0.03
+    for row in coverage(confidence, right):
+        kept = confidence >= row.min_confidence
+        assert row.precision_low < row.precision <= right[kept].mean()
+        shares = [(confidence >= at).mean() for at in confidence if right[confidence >= at].mean() >= row.precision]
+        assert row.share == kept.mean() == max(shares)
+
+
+def test_a_precision_out_of_reach_has_no_threshold():
+    rows = coverage(np.full(100, 0.873), np.arange(100) < 92)
+    assert [(row.min_confidence, row.share) for row in rows] == [(0.87, 1), (None, 0), (None, 0)]
+
+
+def test_labels_that_the_model_lacks_count_as_unknown():
+    classes, cells = ["a", "b", "unknown"], [("a", 0), ("b", 1), ("b", 2), ("fox", 2), ("owl", 0), ("Unknown", 2)]
+    records = [record(label, np.eye(3)[predicted]) for label, predicted in cells]
+    result = evaluate_records("", records, classes, unknown=True)
+    assert (result.class_count["unknown"], result.unknown_labels) == (3, ["fox", "owl"])
+    assert result.h_score == pytest.approx(2 / (1 / 0.75 + 3 / 2))
+    assert evaluate_records("", records[:3], classes, unknown=True).h_score is None
+    assert evaluate_records("", [records[0], records[4]], classes, unknown=True).h_score == 0
+    with pytest.raises(InputError, match="no class named 'fox'"):  # an ordinary class may have that name
+        evaluate_records("", records, classes)
+
+
+def test_taught_images_are_left_out_of_every_figure():
+    pairs = [(record("a", np.eye(2)[n % 2], digest=bytes([n])), BeforeAndAfter(1, n % 2)) for n in range(3)]
+    result = evaluate_pairs("", pairs, ["a", "b"], taught={b"\0", b"\2"})
+    assert (result.taught, result.count, result.accuracy, result.comparison.fixed) == (2, 1, 0, 0)
+    with pytest.raises(InputError, match="taught the labels of all 3"):
+        evaluate_pairs("", pairs, ["a", "b"], taught={b"\0", b"\1", b"\2"})

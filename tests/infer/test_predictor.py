@@ -6,13 +6,15 @@ from pathlib import Path
 import datasets
 import numpy as np
 import onnx
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet
 import pytest
 from PIL import ExifTags, Image
 
 from uda.adapt import evaluate, predict
-from uda.images import InputError
+from uda.images import InputError, open_images
 from uda.infer import Predictor
-from uda.infer.metrics.evaluation import wilson_interval
 
 
 @pytest.fixture(scope="module")
@@ -88,12 +90,6 @@ def test_evaluation_matches_classes_by_name(finished, predictor, patterns):
     assert result.mean_class_accuracy == pytest.approx((right["rings"] / 15 + right["down"] / 5) / 2)
 
 
-def test_the_interval_is_wilsons():
-    from scipy.stats import binomtest
-
-    assert wilson_interval(81, 100) == pytest.approx(binomtest(81, 100).proportion_ci(method="wilson"), abs=1e-4)
-
-
 def test_a_newer_format_is_refused(finished):
     model = onnx.load(finished.onnx)
     [entry] = [entry for entry in model.metadata_props if entry.key == "uda"]
@@ -131,5 +127,32 @@ def test_earlier_predictions_are_replaced_and_a_users_own_labels_are_not(finishe
     assert [predict(patterns.target, finished.onnx, f"out.{suffix}").rows for _ in range(2)] == [45, 45]
     Path(f"labels.{suffix}").write_text("file,label\na.png,down\n")
     with pytest.raises(InputError, match="other than predictions"):
-        predict(patterns.target, finished.onnx, f"labels.{suffix}")
+        predict(patterns.target, finished.onnx, f"labels.{suffix}", overwrite=True)
     assert Path(f"labels.{suffix}").read_text() == "file,label\na.png,down\n"
+
+
+def test_a_column_of_corrections_is_kept_unless_told_otherwise(uda, finished, patterns):
+    predict(patterns.target, finished.onnx, out := Path("out.csv"))
+    header, *rows = out.read_text().splitlines()
+    out.write_text(corrected := "\n".join([f"{header},correction", *(f"{row},down" for row in rows)]))
+    assert "--overwrite" in uda("predict", patterns.target, model=finished.onnx, out=out, code=2).stderr
+    assert (out.read_text(), list(Path().iterdir())) == (corrected, [out])
+    uda("predict", patterns.target, "--overwrite", model=finished.onnx, out=out)
+    assert out.read_text().splitlines() == [header, *rows]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_top_names_the_next_likeliest_classes(finished, predictor, patterns, suffix):
+    shutil.copytree(patterns.target, "images")
+    Path("images/z.png").touch()
+    predict("images", finished.onnx, out := f"out.{suffix}", top=9)
+    read = {"csv": pyarrow.csv.read_csv, "jsonl": pyarrow.json.read_json, "parquet": pyarrow.parquet.read_table}[suffix]
+    *rows, broken = read(out).to_pylist()
+    assert list(broken)[4:] == ["error", "label_2", "probability_2", "label_3", "probability_3"]
+    assert broken["probability_3"] is None
+    for row, record in zip(rows, predictor.records(open_images(patterns.target, labels=False)), strict=True):
+        ranked = sorted(zip(record.outputs.probabilities.tolist(), predictor.classes, strict=True), reverse=True)
+        assert [row["label"], row["label_2"], row["label_3"]] == [name for _, name in ranked]
+        assert [row["probability_2"], row["probability_3"]] == pytest.approx([chance for chance, _ in ranked[1:]])
+    with pytest.raises(InputError, match="--top"):
+        predict("images", finished.onnx, top=0)

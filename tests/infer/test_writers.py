@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from uda.atomic import atomic_path
 from uda.images import InputError, RunError
-from uda.infer.output.writers import Prediction, open_writer
+from uda.infer.output.formats import Prediction
+from uda.infer.output.writers import open_writer
 
 SUFFIXES = [".csv", ".jsonl", ".parquet"]
 ROWS = [
@@ -125,7 +126,8 @@ def test_resuming_from_any_byte_neither_repeats_nor_loses_a_row(suffix, size, da
 def test_resuming_after_a_kill(tmp_path, moment, done):
     script = f"""
 import os, pathlib, signal
-from uda.infer.output.writers import Prediction, open_writer
+from uda.infer import Prediction
+from uda.infer.output.writers import open_writer
 die = os.fsync = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 with open_writer(pathlib.Path("p.csv"), job="job", resume=False) as writer:
     writer.write({ROWS[:done]})
@@ -166,12 +168,50 @@ def test_a_full_disk_keeps_the_old_file_and_the_rows(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     out = tmp_path / "p.csv"
-    out.write_text(old := "file,label,confidence,lsd,error\nold.png,a,1.0,0.1,\n")
+    write(out, ROWS[:2])
+    old = out.read_text()
     with monkeypatch.context() as patch, pytest.raises(RunError, match=r"No space left.*--resume"):
         patch.setattr(os, "fsync", full)
         write(out, ROWS)
     assert out.read_text() == old
     assert write(out, ROWS, resume=True).done == len(ROWS)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("edit", [lambda text: text.replace("cat", "dog", 1), lambda text: text + "a note\n"])
+def test_an_edited_file_is_kept_and_an_unedited_copy_is_written_again(tmp_path, suffix, edit):
+    write(out := tmp_path / f"p{suffix}", ROWS)
+    text = out.read_text()
+    out.write_text(edit(text))
+    with pytest.raises(InputError, match="--overwrite"):
+        write(out, ROWS)
+    assert (out.read_text(), list(tmp_path.iterdir())) == (edit(text), [out])
+    out.write_text(text)  # as a copy is, or a file from release 0.1.0
+    write(out, ROWS)
+    write(out, ROWS[:3])
+    assert read(out) == ROWS[:3]
+
+
+def test_a_file_that_is_edited_meanwhile_is_kept_and_so_are_the_rows(tmp_path):
+    write(out := tmp_path / "p.csv", ROWS[:2])
+    with pytest.raises(InputError, match="--resume"), open_writer(out, job="job", resume=False) as writer:
+        writer.write(ROWS)
+        out.write_text(edited := out.read_text().replace("cat", "dog"))
+    assert out.rename("mine.csv").read_text() == edited
+    assert write(out, ROWS, resume=True).done == len(ROWS)
+
+
+@pytest.mark.parametrize("content", [b"id,label\n1,cat\n", b"a.JPG;3\n", "image,breed\na.png,pug".encode("utf-16")])
+def test_overwrite_replaces_another_programs_file_but_never_labels(tmp_path, content):
+    (out := tmp_path / "p.csv").write_bytes(content)
+    with pytest.raises(InputError, match="never replaced"):
+        open_writer(out, job="job", resume=False, overwrite=True)
+    out.write_text("month,sales\n")
+    with pytest.raises(InputError, match="--overwrite"):
+        write(out, ROWS)
+    with open_writer(out, job="job", resume=False, overwrite=True) as writer:
+        writer.write(ROWS)
+    assert read(out) == ROWS
 
 
 def test_wrong_destinations_are_refused_before_any_work(tmp_path):

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from uda.adapt.report.charts import picture
 from uda.adapt.report.evaluation import write_evaluation_report
 from uda.adapt.report.run import write_run_report
+from uda.images import ImageSet, Resize, Sample
 from uda.infer.metrics.evaluation import evaluate_pairs
 from uda.infer.metrics.paired import BeforeAndAfter
 from uda.infer.outputs import Outputs
@@ -95,20 +98,24 @@ def test_hostile_names_in_a_run_stay_text(show, scene, classes):
     assert page.locator(".gallery img").first.get_attribute("alt").startswith(SHOWN)
 
 
-def test_hostile_names_in_an_evaluation_stay_text(show):
-    classes = [f"{HOSTILE}{number}" for number in range(60)]
-    pairs = [
-        (Record("a", name, outputs=Outputs(np.eye(60)[place // 2 * 2], 0, None)), BeforeAndAfter(0, place // 2 * 2))
-        for place, name in enumerate(classes)
-    ]
-    pairs.append((Record(HOSTILE, classes[0], error="empty file"), None))
-    write_evaluation_report(Path("report.html"), evaluate_pairs(HOSTILE, pairs, classes), [HOSTILE])
+def test_hostile_names_in_an_evaluation_stay_text(show, patterns):
+    classes, files = [f"{HOSTILE}{number}" for number in range(60)], sorted(patterns.source.glob("*/*"))
+    samples = [Sample(f"{HOSTILE}{place}", None, str(file)) for place, file in enumerate(files)]
+    pairs = [(Record(HOSTILE, classes[0], error="empty file"), None)]
+    for place, (name, sample) in enumerate(zip(classes, samples, strict=True)):
+        outputs = Outputs(probabilities=np.eye(60)[place // 2 * 2], lsd=0, embedding=None, confidence=place / 60)
+        pairs.append((Record(sample.name, name, outputs=outputs), BeforeAndAfter(0, place // 2 * 2)))
+    images = ImageSet(samples.__iter__, 60, [HOSTILE])
+    write_evaluation_report(Path("report.html"), evaluate_pairs(HOSTILE, pairs, classes), images, Resize(32))
     page = show("report.html")
     assert page.inner_text("h1") == "Accuracy 50.0% on 60 images"
     assert "fixed 29 and broke 0" in page.inner_text(".finding")
     assert page.locator(".matrix tr").count() == 41
-    for part in (".subject", ".bars span", ".matrix span", ".list td"):
+    for part in (".subject", ".figures td", ".matrix span", ".gallery", ".list td"):
         assert SHOWN in page.locator(part).last.evaluate("part => part.closest('section, header').textContent"), part
+    pair = page.locator("figure:has(.gallery)").nth(1)
+    assert pair.locator("figcaption").first.text_content() == f"{SHOWN}3 taken for {SHOWN}2: 1 image"
+    assert pair.locator("img").get_attribute("src") in picture(np.asarray(Image.open(files[3])), "")
 
 
 def test_the_policy_would_stop_markup_that_got_in(browser, scene):
