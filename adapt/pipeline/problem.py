@@ -95,13 +95,13 @@ class Problem:
             statistics = stored or ClassStatistics.of(source.numpy(), labels, specialised=specialised)
         if self.target:
             with self.trainer.reporter.task("Judging the model on the target"):
-                outputs = self._outputs(self.judged_target)
+                outputs = self.outputs(self.model, self.embed(self.judged_target))
                 digests = self.judged_target.ordered_digests if self.hints.labels else []
                 judged = Judged(outputs, judge or new_judge(statistics, outputs, digests, self.hints))
         return Candidate(name, self.model.snapshot(), statistics, source, judged)
 
     @torch.no_grad()
-    def _outputs(self, images: Features) -> ArrayOutputs:
-        head, epsilon, device = self.model.head, self.plan.recipe.epsilon, self.trainer.device
-        batches = (readout(head, batch.to(device), epsilon) for batch in self.embed(images).split(512))
+    def outputs(self, model: Tail, embeddings: Tensor) -> ArrayOutputs:
+        head, epsilon, device = model.head, self.plan.recipe.epsilon, self.trainer.device
+        batches = (readout(head, batch.to(device), epsilon) for batch in embeddings.split(512))
         return concatenated([batch.map(lambda values: values.cpu().numpy()) for batch in batches])

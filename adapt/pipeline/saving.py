@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
+
 from uda.adapt.config.own_model import OwnModules
 from uda.adapt.data.domains import Domain
 from uda.adapt.data.frozen_pass import FrozenPass
@@ -22,6 +24,7 @@ from uda.adapt.storage.onnx_file import write_onnx
 from uda.adapt.storage.record import RunRecord, Summary
 from uda.adapt.storage.trained import save_weights
 from uda.adapt.storage.workspace import write_json
+from uda.infer.runs.answers import save_answers
 from uda.infer.runs.folder import (
     EXPORTED,
     RECORD,
@@ -77,6 +80,7 @@ class Finished:
             save_weights(before.model.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
         if before and before.statistics:
             (folder / SOURCE_ONLY_STATISTICS).write_bytes(before.statistics.to_bytes())
+        self._save_answers(folder)
         write_json(folder / "history.json", trainer.history)
         write_json(folder / "skipped.json", [{"file": name, "cause": cause} for name, cause in skipped])
         with trainer.reporter.task("Drawing the report"), _worth_less_than_the_run(trainer.reporter):
@@ -101,6 +105,15 @@ class Finished:
                     write_onnx(start.trained(candidate.statistics), folder / name, trainer.reporter)
         write_json(folder / RECORD, asdict(record))
         return record
+
+    def _save_answers(self, folder: Path) -> None:
+        shipped, before = self.outcome.shipped, self.outcome.source_only
+        if shipped.on_target:
+            # Read out again, since its confidence was calibrated after it was judged.
+            outputs = self.problem.outputs(shipped.model, torch.from_numpy(shipped.on_target.outputs.embedding))
+            earlier = before.on_target.predictions if before and before.on_target else None
+            digests = self.problem.judged_target.ordered_digests
+            save_answers(folder, self.start.trained(None).metadata, digests, outputs, earlier)
 
     def _summary(self, skipped: int, seconds: float) -> Summary:
         outcome, baseline = self.outcome, "the model that you brought" if self.job.model else "the source-only model"

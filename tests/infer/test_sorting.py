@@ -19,7 +19,9 @@ def test_each_image_is_copied_to_its_label_and_nothing_else_changes(uda, finishe
     Path("images/broken.png").touch()
     originals = contents("images")
     predict("images", finished.onnx, "all.csv")
-    confidences = sorted(float(row["confidence"] or 0) for row in csv.DictReader(Path("all.csv").read_text().splitlines()))
+    confidences = sorted(
+        float(row["confidence"] or 0) for row in csv.DictReader(Path("all.csv").read_text().splitlines())
+    )
     done = uda("predict", "images", model=finished.onnx, sort_into="sorted", min_confidence=confidences[10], code=3)
     rows = [row for row in csv.DictReader(done.stdout.splitlines()) if not row["error"]]
     expected = {Path("sorted", row["label"] or "unsure", Path(row["file"]).name): Path(row["file"]) for row in rows}
