@@ -30,7 +30,7 @@ def copy(finished):
 
 
 def test_the_graph_agrees_with_torch_and_with_lsd_worked_out_by_hand(finished, pixels):
-    probabilities, lsd, _ = Session(finished.onnx.read_bytes())(pixels).values()
+    probabilities, lsd, *_ = Session(finished.onnx.read_bytes())(pixels).values()
     network = Trained.load(finished.run).network
     with torch.no_grad():
         features = network.tail().extract(network.prefix()(torch.from_numpy(pixels)))
@@ -104,7 +104,7 @@ def test_a_run_and_its_file_score_alike(finished, patterns):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("run.json", '{"format": 2}', "newer uda"),
+        ("run.json", '{"format": 99}', "newer uda"),
         ("run.json", "{", "damaged"),
         ("model.safetensors", "short", "damaged"),
         ("statistics.safetensors", "", "damaged"),

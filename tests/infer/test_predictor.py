@@ -93,7 +93,7 @@ def test_evaluation_matches_classes_by_name(finished, predictor, patterns):
 def test_a_newer_format_is_refused(finished):
     model = onnx.load(finished.onnx)
     [entry] = [entry for entry in model.metadata_props if entry.key == "uda"]
-    entry.value = json.dumps(json.loads(entry.value) | {"format": 2})
+    entry.value = json.dumps(json.loads(entry.value) | {"format": 99})
     onnx.save(model, "newer.onnx")
     with pytest.raises(InputError, match="newer uda"):
         Predictor("newer.onnx")

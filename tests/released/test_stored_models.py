@@ -86,10 +86,21 @@ def test_what_the_release_exported_into_a_run_is_replaced(answers):
     assert_same_predictions(predicted(export("frozen").path), answers["frozen"]["predict"], 1e-3)
 
 
-@pytest.mark.parametrize("run", ["trained", "modules"])
-def test_a_run_goes_back_to_its_source_only_model(run, answers):
-    export(run, source_only=True)
-    assert evaluate("target", run).accuracy == answers[run]["evaluate"]["comparison"]["source_only_accuracy"]
+def test_a_run_goes_back_to_its_source_only_model(answers):
+    export("trained", source_only=True)
+    then = answers["trained"]["evaluate"]["comparison"]
+    assert evaluate("target", "trained").accuracy == then["source_only_accuracy"]
+
+
+def test_a_run_of_modules_goes_back_and_forth_between_the_files_that_it_holds(answers):
+    assert export("modules", source_only=True).path.name == "model.onnx"  # it kept its source-only model
+    record, held = Path("modules/run.json"), {file: file.read_bytes() for file in Path("modules").glob("*.onnx")}
+    record.write_text(record.read_text().replace('"shipped": "source-only"', '"shipped": "daln"'))
+    export("modules", source_only=True)
+    assert "source-only.onnx" in evaluate("target", "modules").used
+    export("modules")
+    assert "model.onnx" in evaluate("target", "modules").used
+    assert all(file.read_bytes() == content for file, content in held.items())
 
 
 def test_a_run_of_modules_loads_into_modules_like_them(answers):
