@@ -9,24 +9,26 @@ _COVER = 4  # until there are this many labels, the priors are not trusted to sa
 _SHORTLIST = 300
 
 
-def informative(known: Posterior, allowed: Indices, count: int, seed: int = 0) -> Indices:
+def informative(known: Posterior, allowed: Indices, count: int, asked: Indices | None = None, seed: int = 0) -> Indices:
     """Up to `count` of the `allowed` rows, best first: each removes most variance, given those before it.
 
-    The first few are chosen to cover all the images, and the rest to settle the doubtful ones (Cohn et al., 1996).
+    The first are chosen to cover all the images, and later ones to settle the doubtful (Cohn et al., 1996). Images
+    that are like those `asked` about, whose answers are not in yet or never will be, are passed over.
     """
     weighted = known.chances * known.worth
     weights, order = weighted.sum(axis=1), np.random.default_rng(seed).permutation(allowed)
     if len(known.rows) >= _COVER:
         weights = weights - weighted.max(axis=1) + 1e-9
         order = order[np.argsort(-weights[order], kind="stable")]
-    shortlist = order[: _SHORTLIST + count]
-    features, explained = known.features[shortlist], known.explained[shortlist]
-    covariance, weights = features @ features.T - explained @ explained.T, weights[shortlist].astype(np.float32)
+    asked = order[:0] if asked is None else asked[-_SHORTLIST:]
+    rows = np.concatenate([asked, order[: _SHORTLIST + count]])
+    features, explained = known.features[rows], known.explained[rows]
+    covariance, weights = features @ features.T - explained @ explained.T, weights[rows].astype(np.float32)
     chosen: list[int] = []
-    for _ in range(min(count, len(shortlist))):
+    for turn in range(min(len(asked) + count, len(rows))):
         variance = np.diag(covariance) + NOISE
         removed = np.square(covariance) @ weights / variance
         removed[chosen] = -1
-        chosen.append(best := int(removed.argmax()))
+        chosen.append(best := turn if turn < len(asked) else int(removed.argmax()))
         covariance -= np.outer(covariance[best], covariance[best] / variance[best])
-    return shortlist[chosen]
+    return rows[chosen[len(asked) :]]

@@ -24,7 +24,7 @@ _SLIPS = 0.02  # the share of labels that are taken to be mistakes
 _OWN_ERROR, _OWN_ERROR_UNTAUGHT = (
     0.09,
     0.62,
-)  # at 90%, in standard deviations of one image: for ever, and with no labels
+)  # at 90%: what stays, and what labels remove
 _Z90 = 1.645
 
 
@@ -36,6 +36,8 @@ class Posterior:
     """The labelled images."""
     doubted: Indices
     """Labelled images that the other labels and the priors firmly give another class."""
+    own_error: float
+    """How far off an estimate may be however many images there are, in standard deviations of one image."""
     features: Floats
     explained: Floats
     """The process's covariance is that of `features` less that of these."""
@@ -87,8 +89,7 @@ class Posterior:
         The process's mistakes come in groups, so only labels shrink its own error, however many images there are.
         The square allows for groups of which it is sure, and wrong.
         """
-        own = _OWN_ERROR + _OWN_ERROR_UNTAUGHT / math.sqrt(1 + len(self.rows))
-        error = math.hypot(own * reach, _Z90 / math.sqrt(len(variances)))
+        error = math.hypot(self.own_error * reach, _Z90 / math.sqrt(len(variances)))
         return error * math.sqrt(max(0.0, float(variances.mean()))) + error**2 / 4
 
 
@@ -126,11 +127,12 @@ class Prior:
 
         linear = self._points @ (self._ridge @ (self._points.T @ softmax(20 * scores, axis=1)))
         scores += _SELF_TRAINING * (corrected(linear) - scores)
-        sharpness = _sharpness(left_out, labels)
+        sharpness, surprise = _sharpness(left_out, labels)
         chances = softmax(sharpness * scores, axis=1)
         chances[rows] = truth
-        doubted = softmax(sharpness * left_out, axis=1)[np.arange(len(rows)), labels] < _SLIPS / truth.shape[1]
-        return Posterior(chances, rows, rows[doubted], self._features, explained)
+        doubted = softmax(sharpness * left_out, axis=1)[np.arange(len(rows)), labels] < _SLIPS
+        own_error = (_OWN_ERROR + _OWN_ERROR_UNTAUGHT / math.sqrt(1 + len(rows))) * min(max(surprise, 1), 2)
+        return Posterior(chances, rows, rows[doubted], own_error, self._features, explained)
 
 
 def posterior(
@@ -145,11 +147,16 @@ def posterior(
     return Prior(embeddings, priors, classes, statistics).given(rows, labels)
 
 
-def _sharpness(left_out: Floats, labels: Indices) -> float:
-    """Near the usual factor, as far as each label's scores from the other labels alone bear it out."""
+def _sharpness(left_out: Floats, labels: Indices) -> tuple[float, float]:
+    """The factor from scores to logits, and how many times the usual one exceeds it.
+
+    It is as near the usual one as each label's scores, from the other labels alone, bear out.
+    """
     count, classes = left_out.shape
-    deviations = np.linspace(-3, 3, 13)
-    factors = _SHARPNESS * math.log1p(classes) * (count + 3) / (count + 5) * np.exp(0.2 * deviations)
+    usual, deviations = _SHARPNESS * math.log1p(classes) * (count + 3) / (count + 5), np.linspace(-12, 3, 16)
+    factors = usual * np.exp(0.2 * deviations)
     right = np.array([softmax(factor * left_out, axis=1)[np.arange(count), labels] for factor in factors])
-    evidence = np.log((1 - _SLIPS) * right + _SLIPS / classes).sum(axis=1) - deviations**2 / 2
-    return float(softmax(evidence) @ factors)
+    evidence = np.log((1 - _SLIPS) * right + _SLIPS / classes).sum(axis=1)
+    # The floor lets labels that nothing explains bring the chances down to even.
+    found = math.exp(softmax(evidence + np.log(np.exp(-(deviations**2) / 2) + 0.003)) @ np.log(factors))
+    return found, usual / found
