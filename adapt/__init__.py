@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from uda.adapt.api.demo import demo
     from uda.adapt.api.evaluate import evaluate
     from uda.adapt.api.export import Exported, export
+    from uda.adapt.api.label import Labelled, label
     from uda.adapt.api.predict import predict
     from uda.adapt.api.runs import ListedRun, list_runs
     from uda.adapt.api.sample import Sampled, sample
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Exported",
+    "Labelled",
     "ListedRun",
     "OwnModules",
     "OwnWeights",
@@ -27,6 +29,7 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "label",
     "list_runs",
     "predict",
     "sample",
@@ -40,6 +43,7 @@ _MODULES = {
     "api.evaluate": ("evaluate",),
     "api.export": ("Exported", "export"),
     "config.own_model": ("OwnModules", "OwnWeights"),
+    "api.label": ("Labelled", "label"),
     "api.predict": ("predict",),
     "api.runs": ("ListedRun", "list_runs"),
     "api.sample": ("Sampled", "sample"),

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from uda import __version__
-from uda.cli import adapt, cache, demo, evaluate, export, methods, predict, runs, sample, score, train
+from uda.cli import adapt, cache, demo, evaluate, export, label, methods, predict, runs, sample, score, train
 from uda.cli.limits import limit_reached
 from uda.errors import InputError, RunError
 from uda.text import printable
@@ -25,6 +25,7 @@ app = typer.Typer(
 app.command()(adapt.adapt)
 app.command()(train.train)
 app.command()(score.score)
+app.command()(label.label)
 app.command()(sample.sample)
 app.command()(evaluate.evaluate)
 app.command()(export.export)

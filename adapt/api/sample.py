@@ -1,25 +1,28 @@
-"""`sample`: random images for a person to label, in a manifest that `evaluate` reads. It needs no torch."""
+"""`sample`: images for a person to label, in a manifest that `evaluate` and `adapt` read. Random ones need no torch."""
 
-import csv
-import io
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from shutil import rmtree
+from tempfile import TemporaryDirectory
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
+from uda.adapt.labelling import sheet
 from uda.adapt.storage.record import open_run
 from uda.errors import InputError, UnreadableImage
-from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode, usual_suffix
+from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode
 from uda.infer.predictor import Predictor
-from uda.infer.runs.folder import Location
+from uda.infer.runs.folder import Location, nearby
 from uda.progress import SILENT, Reporter
 from uda.text import printable
 
+Pick = Literal["random", "informative"]
+MOST_INFORMATIVE = 1000
 _LISTED_CLASSES = 50
 
 
@@ -36,6 +39,15 @@ class Sampled:
     """Holds the images that have no file of their own."""
     skipped: list[tuple[str, str]]
     """Images that were drawn but cannot be read. Others took their places."""
+    target: list[str]
+    """The inputs that the images came from."""
+
+
+class _Drawn(NamedTuple):
+    turn: int
+    position: int
+    image: Sample
+    data: bytes
 
 
 def sample(
@@ -44,26 +56,26 @@ def sample(
     out: Location = "sample.csv",
     *,
     count: int = 100,
+    pick: Pick = "random",
     seed: int = 0,
     options: ReadOptions | None = None,
     reporter: Reporter = SILENT,
 ) -> Sampled:
-    """Write `count` random images to the new file `out`, each with an empty label. The default is the run's target.
+    """Write `count` images to the new file `out`, each with an empty label. The default is the run's target.
 
-    The rows are in random order, so the first few are a fair sample too, and a larger `count` only adds rows.
+    Random rows are in random order, so the first few are a fair sample too, and a larger `count` only adds rows.
+    Informative rows come best first, and leave out the images that the model was taught.
     """
     path = Path(out)
-    folder, listing = (path.parent / f"{path.stem}-{ending}" for ending in ("images", "classes.txt"))
-    if count < 1 or seed < 0:
-        raise InputError(f"The count must be 1 or more and the seed 0 or more, not {count} and {seed}.")
-    if path.suffix.lower() != ".csv" or not _fits_a_cell(path.name):
-        raise InputError(f"Cannot write the sample to {path}. Give --out a plain file name that ends in .csv.")
+    folder, listing = sheet.images_folder(path), path.parent / f"{path.stem}-classes.txt"
+    check_pick(pick, count, seed)
+    sheet.check_name(path)
     if path.exists():
         raise _in_the_way(path)
     try:
         found = find_model(model, reporter)
     except InputError:
-        if model is not None or inputs is None:
+        if model is not None or inputs is None or pick == "informative":
             raise
         found = None  # the latest run would only have given the class names
     classes = _classes(found) if found else []
@@ -72,80 +84,88 @@ def sample(
     files: dict[int, str] = {}
     skipped: list[tuple[str, str]] = []
     copied, long = False, len(classes) > _LISTED_CLASSES
+    drawn = _at_random(images, count, seed, skipped, reporter)
+    if found and pick == "informative":
+        drawn = _informative(found, images, count, seed, skipped, reporter)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with ExitStack() as undo, reporter.task("Drawing the sample", count) as advance:
-            for turn, position, chosen, data in _draw(images, count, seed, skipped):
-                if (file := _own_file(chosen)) is None:
+        with ExitStack() as undo:
+            for turn, position, image, data in drawn:
+                if (file := sheet.own_file(image)) is None:
                     if not copied:
                         folder.mkdir()
                         copied = bool(undo.callback(rmtree, folder))
-                    file = _write_image(folder, position, data)
+                    file = sheet.write_image(folder, f"row-{position}", data)
                 files[turn] = file
-                advance(1)
             if long:
-                _create(listing, "".join(f"{printable(name)}\n" for name in classes), undo)
-            _create(path, _manifest([files[turn] for turn in sorted(files)]), undo)
+                _create(listing, sheet.marked("".join(f"{printable(name)}\n" for name in classes).encode()), undo)
+            _create(path, sheet.blank(files[turn] for turn in sorted(files)), undo)
             undo.pop_all()
     except FileExistsError as error:
         raise _in_the_way(Path(error.filename)) from error
-    return Sampled(path, len(files), found, classes, listing if long else None, folder if copied else None, skipped)
+    target = list(map(nearby, images.locations))
+    return Sampled(
+        path, len(files), found, classes, listing if long else None, folder if copied else None, skipped, target
+    )
 
 
-def _draw(
-    images: ImageSet, count: int, seed: int, skipped: list[tuple[str, str]]
-) -> Iterator[tuple[int, int, Sample, bytes]]:
-    """The first `count` readable images of a shuffle, in the input's order: each with its turn, position and bytes."""
+def check_pick(pick: Pick, count: int, seed: int = 0) -> None:
+    if pick not in get_args(Pick):
+        raise InputError(f"Images are picked as 'random' or 'informative', not {pick!r}.")
+    if count < 1 or seed < 0:
+        raise InputError(f"The count must be 1 or more and the seed 0 or more, not {count} and {seed}.")
+    if pick == "informative" and count > MOST_INFORMATIVE:
+        raise InputError(
+            f"Up to {MOST_INFORMATIVE:,} informative images are picked at once, not {count:,}. Take turns."
+        )
+
+
+def _at_random(
+    images: ImageSet, count: int, seed: int, skipped: list[tuple[str, str]], reporter: Reporter
+) -> Iterator[_Drawn]:
+    """The first `count` readable images of a shuffle, in the input's order."""
     total = sum(1 for _ in images) if images.count is None else images.count
     shuffled, read = enumerate(np.random.default_rng(seed).permutation(total)), 0
-    while turns := {int(position): turn for turn, position in islice(shuffled, count - read)}:
-        for position, chosen in enumerate(islice(images, max(turns) + 1)):
-            if position in turns:
-                try:
-                    decode(data := chosen.read(), Resize(1))
-                except UnreadableImage as error:
-                    skipped.append((chosen.name, str(error)))
-                    continue
-                read += 1
-                yield turns[position], position, chosen, data
-        if len(skipped) > max(read, 20):  # a few may be bad luck
-            break
+    with reporter.task("Drawing the sample", count) as advance:
+        while turns := {int(position): turn for turn, position in islice(shuffled, count - read)}:
+            for position, chosen in enumerate(islice(images, max(turns) + 1)):
+                if position in turns:
+                    try:
+                        decode(data := chosen.read(), Resize(1))
+                    except UnreadableImage as error:
+                        skipped.append((chosen.name, str(error)))
+                        continue
+                    read += 1
+                    advance(1)
+                    yield _Drawn(turns[position], position, chosen, data)
+            if len(skipped) > max(read, 20):  # a few may be bad luck
+                break
     if read < count:
         check_readable(read, skipped, "the sample")
+
+
+def _informative(
+    model: Path, images: ImageSet, count: int, seed: int, skipped: list[tuple[str, str]], reporter: Reporter
+) -> Iterator[_Drawn]:
+    from uda.adapt.labelling.pool import Pool
+
+    with TemporaryDirectory() as spool:
+        pool = Pool(model, images, Path(spool), reporter)
+        skipped += pool.skipped
+        if not (picked := pool.pick(count, seed=seed)):
+            raise InputError(f"{model} was taught every one of these images, so none is left to label.")
+        for turn, offer in enumerate(pool.offers[digest] for digest in picked):
+            yield _Drawn(turn, offer.position, offer.original, offer.image.read())
 
 
 def _classes(model: Path) -> list[str]:
     return Predictor(model, device="cpu").classes if model.is_file() else open_run(model).record.classes
 
 
-def _own_file(chosen: Sample) -> str | None:
-    """Its absolute path, which holds wherever the manifest is saved. None if it has none that a cell can hold."""
-    file = chosen.content
-    return file if isinstance(file, str) and _fits_a_cell(file) else None
-
-
-def _fits_a_cell(path: str) -> bool:
-    return path == printable(path).strip()
-
-
-def _write_image(folder: Path, position: int, data: bytes) -> str:
-    """Named by its row in the input, since a dataset's own name for an image may give its label away."""
-    file = folder.absolute() / f"row-{position}.{usual_suffix(data)}"
-    file.write_bytes(data)
-    return str(file) if _fits_a_cell(str(file)) else f"./{folder.name}/{file.name}"
-
-
-def _manifest(files: list[str]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([("file", "label"), *((file, "") for file in files)])
-    return text.getvalue()
-
-
-def _create(path: Path, text: str, undo: ExitStack) -> None:
-    # Excel reads UTF-8 only after a byte order mark, which many scripts trip over, so it is there only if needed.
-    with path.open("x", encoding="utf-8" if text.isascii() else "utf-8-sig", newline="") as file:
+def _create(path: Path, data: bytes, undo: ExitStack) -> None:
+    with path.open("xb") as file:
         undo.callback(path.unlink)
-        file.write(text)
+        file.write(data)
 
 
 def _in_the_way(path: Path) -> InputError:

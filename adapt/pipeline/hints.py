@@ -27,6 +27,8 @@ class Hints:
     """From a target image's content hash to its class."""
     taught: Mapping[bytes, int] = field(default_factory=dict)
     """The same, and also the labels that an earlier run had for other images."""
+    names: Mapping[bytes, str] = field(default_factory=dict)
+    """Of the images in `--labels`."""
 
     @classmethod
     def of(cls, job: Job, named: Sequence[str], told: Survey | None, *, unknown: bool = False) -> "Hints":
@@ -47,7 +49,9 @@ class Hints:
                 f"--labels takes up to {MOST_LABELS:,} images, not {len(labels):,}. Add the rest to --source."
             )
         mix = None if job.class_mix is None else parse_class_mix(job.class_mix, classes)
-        return cls(classes, unknown, mix, labels, labels)
+        files = [image.name for image in told.images] if told else []
+        names = {digest: files[place] for members in told.members.values() for digest, place in members} if told else {}
+        return cls(classes, unknown, mix, labels, labels, names)
 
     def after(self, earlier: Mapping[str, str], target: Survey) -> "Hints":
         """With the labels that an `earlier` run was taught. A new label for the same image replaces the old."""

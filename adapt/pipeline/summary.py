@@ -5,9 +5,12 @@ from dataclasses import replace
 
 from uda.adapt.pipeline.guard import Outcome
 from uda.adapt.pipeline.hints import Hints
+from uda.adapt.pipeline.judges.labelled import LabelledJudge
+from uda.adapt.pipeline.judges.protocol import TargetJudge
 from uda.adapt.pipeline.problem import Problem
 from uda.adapt.storage.record import Summary
 from uda.infer.open_set.finding import suspected_share
+from uda.text import listed
 
 _SHOWN_CLASSES = 4
 
@@ -35,7 +38,14 @@ def with_figures(summary: Summary, problem: Problem, outcome: Outcome) -> Summar
         unknown_share=unknown_share,
         rival_mixes=mixes,
     )
-    return replace(summary, advice=list(_advice(summary, hints)))
+    return replace(summary, advice=[*_slips(judge, problem), *_advice(summary, hints)])
+
+
+def _slips(judge: TargetJudge, problem: Problem) -> Iterator[str]:
+    if isinstance(judge, LabelledJudge):
+        digests, names = problem.judged_target.ordered_digests, problem.hints.names
+        if odd := [names[digests[row]] for row in judge.posterior.doubted if digests[row] in names]:
+            yield f"These images are unlike the rest of their class, so check their labels: {listed(odd, 3)}"
 
 
 def _advice(summary: Summary, hints: Hints) -> Iterator[str]:

@@ -57,7 +57,7 @@ class Format:
 
     def lines(self, rows: Iterable[Row]) -> Iterator[str]:
         if self.suffix == ".csv":
-            return (",".join(map(_csv_cell, row)) + "\n" for row in rows)
+            return (",".join(map(csv_cell, row)) + "\n" for row in rows)
         return (json.dumps(dict(zip(self._columns, row, strict=True))) + "\n" for row in rows)
 
     def write(self, path: Path, rows: Iterable[Row]) -> None:
@@ -84,7 +84,7 @@ class Format:
         return bool(_SIGN_OF_LABELS.search(part)) and not all(name.encode() in part for name in Prediction._fields)
 
 
-def _csv_cell(value: Cell) -> str:
+def csv_cell(value: Cell) -> str:
     if not isinstance(value, str):
         return "" if value is None else repr(value)
     if value.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(value):

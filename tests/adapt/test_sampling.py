@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from uda.adapt import evaluate, sample
+from uda.adapt import adapt, evaluate, export, sample
 from uda.images import InputError, open_images
 
 
@@ -91,3 +91,17 @@ def test_bad_arguments_leave_nothing(arguments, message):
     with pytest.raises(InputError, match=message):
         sample(**arguments)
     assert not list(Path().iterdir())
+
+
+def test_informative_images_cover_the_classes_and_are_never_those_taught(uda, finished, patterns):
+    done = uda("sample", model=finished.run, pick="informative", count=6)
+    first = listed("sample.csv")
+    assert {file.name.split("-")[0] for file in first} == {"across", "down", "rings"}
+    assert f"uda adapt --model {finished.run} --target {patterns.target} --labels sample.csv" in done.stderr
+    Path("labels.csv").write_text("file,label\n" + "".join(f"{file},{file.name.split('-')[0]}\n" for file in first))
+    taught = adapt(target=patterns.target, model=finished.run, labels="labels.csv", steps=30).run
+    for name, model in [("run.csv", taught), ("file.csv", export(taught).path)]:
+        rest = listed(sample(patterns.target, model, name, pick="informative").path)
+        assert sorted(first + rest) == sorted(patterns.target.iterdir())
+    with pytest.raises(InputError, match="none is left"):
+        sample("labels.csv", taught, "none.csv", pick="informative")

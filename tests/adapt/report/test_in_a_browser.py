@@ -1,13 +1,10 @@
 """The reports in headless Chromium."""
 
-import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from uda.adapt.report.charts import picture
 from uda.adapt.report.evaluation import write_evaluation_report
@@ -21,15 +18,6 @@ from uda.infer.stream import Record
 MARKUP = '"><img src=x onerror=alert(1)><b id=intruder>&amp;'
 HOSTILE = f"{MARKUP}\udcff\u202e\n{'W' * 150}"
 SHOWN = rf"{MARKUP}\xff\u202e\n{'W' * 150}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("UDA_TEST_BROWSER", "chromium"), "chromium-browser", "google-chrome")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium: install it, or set UDA_TEST_BROWSER")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture
