@@ -40,7 +40,7 @@ def test_json_has_the_documented_keys(uda, patterns, tiny_backbone, finished):
     assert {model["model"] for model in models} == {result["run"], str(finished.onnx)}
     assert models[0].keys() >= {"lsd", "collapsed", "estimated_accuracy"}
 
-    measured = json.loads(uda("evaluate", patterns.labelled, "--json").stdout)  # exports the latest run first
+    measured = json.loads(uda("evaluate", patterns.labelled, "--json").stdout)
     assert measured["count"] == 45
     assert measured["accuracy"] == pytest.approx(measured["mean_class_accuracy"])
 
