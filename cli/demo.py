@@ -21,7 +21,7 @@ def demo(
       uda demo --out demo/
     """
     from uda.adapt import demo
-    from uda.cli.terminal import Terminal, percent, print_json
+    from uda.cli.terminal import Terminal, print_json
 
     terminal = Terminal()
     result = demo(out, reporter=terminal)
@@ -29,7 +29,7 @@ def demo(
         print_json(result)
     terminal.note(
         f"Without labels: verdict '{result.verdict}', LSD {result.lsd:.3f}, "
-        f"estimated accuracy {percent(result.estimated_accuracy)}."
+        f"estimated accuracy {result.estimated_accuracy}."
     )
     terminal.table(
         ["On handwritten digits", "True accuracy"],

@@ -2,7 +2,7 @@
 
 from uda.adapt.api.adapt import Result
 from uda.adapt.hardware.launcher import is_main_process
-from uda.cli.terminal import Terminal, percent, print_json
+from uda.cli.terminal import Terminal, print_json
 from uda.infer.runs.folder import REPORT
 
 _STYLES = {"improved": "bold green", "unchanged": "bold", "unclear": "bold yellow"}
@@ -16,7 +16,7 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
     rows = [(f"{result.shipped} (shipped)", result.lsd, result.estimated_accuracy)]
     if result.shipped != "source-only":
         rows.insert(0, ("source-only", result.source_only_lsd, result.source_only_estimated_accuracy))
-    if figures := [(name, f"{lsd:.3f}", percent(estimate)) for name, lsd, estimate in rows if estimate]:
+    if figures := [(name, f"{lsd:.3f}", str(estimate)) for name, lsd, estimate in rows if estimate]:
         terminal.table(["Model", "LSD", "Estimated accuracy"], figures)
     if result.verdict:
         terminal.note(f"{result.verdict.capitalize()}. {result.reason or ''}", _STYLES[result.verdict])

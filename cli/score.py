@@ -42,7 +42,7 @@ def score(
       uda score --backbone resnet18 --weights mine.pt --classes classes.txt --target real/
     """
     from uda.adapt import score
-    from uda.cli.terminal import Terminal, percent, print_json
+    from uda.cli.terminal import Terminal, print_json
 
     terminal = Terminal()
     own = options.own_weights(context)
@@ -53,9 +53,7 @@ def score(
     rows = []
     for one in scores:
         noises = (one.lsd, one.lsd_fast_gradient, one.lsd_virtual_adversarial)
-        rows.append(
-            [one.model, *("-" if lsd is None else f"{lsd:.3f}" for lsd in noises), percent(one.estimated_accuracy)]
-        )
+        rows.append([one.model, *("-" if lsd is None else f"{lsd:.3f}" for lsd in noises), str(one.estimated_accuracy)])
     terminal.table(["Model", "LSD", "LSD-F", "LSD-V", "Estimated accuracy"], rows)
     for one in scores:
         if not one.related:

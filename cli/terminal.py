@@ -13,7 +13,6 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from uda.infer.label_free.estimate import Estimate
 from uda.progress import Reporter
 from uda.text import printable
 
@@ -75,10 +74,6 @@ class Terminal(Reporter):
         if count:
             self.note(f"{count:,} {'image' if count == 1 else 'images'} could not be read. {where}", "yellow")
             raise typer.Exit(3)
-
-
-def percent(estimate: Estimate) -> str:
-    return f"{estimate.value:.0%} ({estimate.low:.0%} to {estimate.high:.0%})"
 
 
 def print_json(value: object) -> None:

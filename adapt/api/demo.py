@@ -48,7 +48,7 @@ def demo(out: Location = "uda-demo", *, reporter: Reporter = SILENT) -> Demo:
         source, target, backbone=SMALL_CNN, steps=STEPS, out=folder / "run", overwrite=True, reporter=reporter
     )
     [scored] = score(result.run, target, reporter=reporter)
-    predict(target, export(result.run, reporter=reporter).path, predictions, reporter=reporter)
+    predict(target, export(result.run, reporter=reporter).path, predictions, overwrite=True, reporter=reporter)
 
     with predictions.open(newline="", encoding="utf-8") as file:
         after = {row["file"]: row["label"] for row in csv.DictReader(file)}

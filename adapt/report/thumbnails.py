@@ -1,7 +1,5 @@
 """Galleries of small embedded pictures, each within a fixed amount of decoding."""
 
-import base64
-import io
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,17 +7,15 @@ from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from uda.adapt.data.domains import Domain
+from uda.adapt.report import charts
 from uda.adapt.report.markup import Html, name, tag
 from uda.errors import UnreadableImage
 from uda.images import decode, dimensions
 from uda.infer.stream import content_digest
 from uda.models.architecture import Architecture
 
-_SIDE = 128
-_LOSSLESS_SIDE = 64
 GALLERY_PIXELS = 30_000_000
 """What one gallery may decode, counted in pixels of a PNG."""
 
@@ -68,9 +64,4 @@ def _cost(data: bytes) -> float:
 def _picture(pixels: NDArray[np.uint8], window: float, description: str) -> Html:
     side = round(len(pixels) * window)
     start = (len(pixels) - side) // 2
-    image = Image.fromarray(pixels[start : start + side, start : start + side])
-    image.thumbnail((_SIDE, _SIDE))
-    kind, file = "png" if side <= _LOSSLESS_SIDE else "jpeg", io.BytesIO()
-    image.save(file, kind, quality=80)
-    source = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-    return tag("img", src=source, alt=description, kind="coarse" if kind == "png" else None)
+    return charts.picture(pixels[start : start + side, start : start + side], description)
