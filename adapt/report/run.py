@@ -14,6 +14,7 @@ from uda.adapt.report.markup import Html, joined, name, tag
 from uda.adapt.report.page import counted, facts, note, section, skipped_files, write_page
 from uda.adapt.report.readings import Reading, read
 from uda.adapt.report.thumbnails import at_hand, gallery
+from uda.adapt.report.unknown import unknown_groups
 from uda.adapt.report.verdict import headline, opening
 from uda.adapt.storage.record import RunRecord
 from uda.infer.label_free.statistics import Floats
@@ -56,6 +57,8 @@ def write_run_report(
     parts = [opening(record, _subject(record))]
     if target:
         parts.append(class_galleries(source, target, found["after"].probabilities, classes, record.architecture))
+        if record.unknown and embeddings:
+            parts.append(unknown_groups(target, embeddings["after"], found["after"].probabilities, record.architecture))
         parts += [sections.predicted_shares(readings, classes)]
         parts += _galleries(record, target, found.get("before"), found["after"])
     elif source:

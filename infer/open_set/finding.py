@@ -16,13 +16,24 @@ from uda.infer.label_free.neighbours import Neighbours
 from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, unit, whitening
 from uda.infer.open_set.mixture import Mixture
 
-_SMOOTHING_ROUNDS = 5
+_SMOOTHING_ROUNDS = 6
 _SHIFT_ROUNDS = 2
 _FEW = 0.05  # a class with this share of an equal one's images counts half in the shift
-_ANCHOR_IMAGES = 3
 _OWN_WEIGHT = 0.1  # an image's in its own neighbourhood: about that of one true neighbour
+# The share of the images called unknown that truly were, over 200 withheld-class and closed targets, rose with the gap.
+_TRUST, _MOST_TRUST = 1.8, 0.95
+_OWN_WORD = 0.5  # a model's own surest images may be of any kind
 _SUSPECT = 0.09  # of share * gap²: a quarter of the images at a gap of 0.6, or a half at 0.42
 _SUSPECT_IMAGES = 2000
+
+
+class Unknowns(NamedTuple):
+    goals: Floats
+    """For each image, from 0 to 1: how far it falls on the unknown side of the best split that could be found."""
+    trust: Floats
+    """For each image, how often such a split is right about those that it calls unknown."""
+    presence: Floats
+    """For each of the source's classes, the chance that the target holds it."""
 
 
 class _Split(NamedTuple):
@@ -32,26 +43,27 @@ class _Split(NamedTuple):
     """Between the cosines of the known images and those of the unknown."""
 
 
-def find_unknown(source: ClassStatistics | None, embeddings: Floats, probabilities: Floats | None = None) -> Floats:
-    """Each image's chance of belonging to no source class.
-
-    For a model that kept no statistics of its `source`, the images that its `probabilities` are surest of stand in.
-    """
+def find_unknown(source: ClassStatistics | None, embeddings: Floats, probabilities: Floats | None = None) -> Unknowns:
+    """With no statistics of a `source`, the images that the model's `probabilities` are surest of stand in."""
     if source is None:
         assert probabilities is not None
-        source = _stand_in(embeddings, probabilities)
-    return np.maximum(*(split.chances for split in _splits(source, embeddings))).astype(np.float32)
+        found = find_unknown(_stand_in(embeddings, probabilities), embeddings)
+        return Unknowns(found.goals, found.trust * _OWN_WORD, np.ones(probabilities.shape[1], np.float32))
+    foreign, alike, presence = _splits(source, embeddings)
+    gaps = np.where(foreign.chances > 0.5, max(foreign.gap, alike.gap), alike.gap)
+    trust = np.minimum(_TRUST * gaps, _MOST_TRUST)
+    return Unknowns(np.maximum(foreign.chances, alike.chances).astype(np.float32), trust, presence)
 
 
 def suspected_share(source: ClassStatistics, embeddings: Floats) -> float:
     """The share of the images that clearly belong to no class, or 0 unless they are many and stand well apart."""
-    splits = _splits(source, embeddings[:_SUSPECT_IMAGES])
+    splits = _splits(source, embeddings[:_SUSPECT_IMAGES])[:2]
     shares = [(float((split.chances > 0.9).mean()), split.gap) for split in splits]
     return max(share * (share * gap**2 > _SUSPECT) for share, gap in shares)
 
 
-def _splits(source: ClassStatistics, embeddings: Floats) -> tuple[_Split, _Split]:
-    """As seen from the origin, and from the middle of the target."""
+def _splits(source: ClassStatistics, embeddings: Floats) -> tuple[_Split, _Split, Floats]:
+    """As seen from the origin, and from the middle of the target. Then each class's chance of being there."""
     white = whitening(source.covariance)
     means = source.means @ white
     points = _neighbourhoods(unit(embeddings.astype(np.float32)) @ white, len(means))
@@ -72,12 +84,13 @@ def _splits(source: ClassStatistics, embeddings: Floats) -> tuple[_Split, _Split
 
     # A class that is in the target moves half way to its best images, which leaves their look-alikes behind.
     anchors, matches = _anchors(centred, labels, cosines * related, len(means))
-    labels, cosines = _nearest(centred, unit(directions + _presence(mixture, matches)[:, None] * anchors))
+    presence = _presence(mixture, matches)
+    labels, cosines = _nearest(centred, unit(directions + presence[:, None] * anchors))
     unknown = Mixture.of(cosines, related).chances(cosines)
     # Where classes are alike, an image can point at none of them only because it lies between them.
     nearness = plain[np.arange(len(labels)), labels]
     unknown *= nearness < np.average(nearness, weights=related * (1 - unknown) + 1e-9)
-    return foreign, _Split(unknown, mixture.gap)
+    return foreign, _Split(unknown, mixture.gap), presence
 
 
 def _stand_in(embeddings: Floats, probabilities: Floats) -> ClassStatistics:
@@ -87,10 +100,14 @@ def _stand_in(embeddings: Floats, probabilities: Floats) -> ClassStatistics:
     )
 
 
+def _reach(images: int, classes: int) -> int:
+    """How many neighbours an image has. A larger set has larger groups, but a class must be able to supply them."""
+    return round(min(math.sqrt(images) / 2, max(3, images / classes)))
+
+
 def _neighbourhoods(points: Floats, classes: int) -> Floats:
-    """Each point, diffused over a graph of nearest neighbours. A larger set has larger groups, and gets more."""
-    count = min(math.sqrt(len(points)) / 2, max(3, len(points) / classes))  # no more than a class can supply
-    neighbours = Neighbours.of(points, round(count))
+    """Each point, diffused over a graph of nearest neighbours."""
+    neighbours = Neighbours.of(points, _reach(len(points), classes))
     rows = np.indices(neighbours.index.shape)[0]
     links = (neighbours.cosines.clip(0).ravel() ** 2, (rows.ravel(), neighbours.index.ravel()))
     graph = sparse.csr_array(links, shape=(len(points), len(points)))
@@ -123,7 +140,7 @@ def _anchors(centred: Floats, labels: Indices, cosines: Floats, classes: int) ->
     anchors, matches = np.zeros((classes, centred.shape[1]), np.float32), np.zeros(classes)
     order = np.argsort(-cosines)
     for label in np.unique(labels):
-        best = order[labels[order] == label][:_ANCHOR_IMAGES]
+        best = order[labels[order] == label][: 1 + _reach(len(labels), classes)]
         anchors[label], matches[label] = centred[best].mean(axis=0), cosines[best].mean()
     return unit(anchors), matches
 

@@ -31,13 +31,18 @@ def source(look=0.0):
 )
 def test_kinds_that_the_source_lacks_are_found_and_no_others(counts, look):
     embeddings, labels = draw(counts, 2, shift=0.7, look=look)
-    assert ((find_unknown(source(look), embeddings) > 0.5) == (labels >= CLASSES)).mean() > 0.98
+    assert ((find_unknown(source(look), embeddings).goals > 0.5) == (labels >= CLASSES)).mean() > 0.98
+
+
+def test_classes_that_the_target_lacks_are_absent():
+    found = find_unknown(source(), draw([30, 30, 30, 0, 0, 30, 30], 2, shift=0.7)[0])
+    assert (found.presence > 0.5).tolist() == [True, True, True, False, False]
 
 
 def test_things_from_another_world_are_found_among_classes_that_are_alike():
     embeddings, _ = draw([200, 10, 10, 10, 10], 2, shift=0.7, look=3)
     strays = np.random.default_rng(3).normal(size=(15, WIDTH))
-    found = find_unknown(source(3), np.concatenate([embeddings, strays])) > 0.5
+    found = find_unknown(source(3), np.concatenate([embeddings, strays])).goals > 0.5
     assert found[-15:].mean() > 0.8
     assert not found[:-15].any()
 
@@ -45,20 +50,20 @@ def test_things_from_another_world_are_found_among_classes_that_are_alike():
 def test_a_model_with_no_statistics_goes_by_the_images_that_it_is_sure_of():
     embeddings, labels = draw([40] * 7, 2, shift=0.7)
     powers = np.exp(6 * embeddings @ KINDS[:CLASSES].T)
-    found = find_unknown(None, embeddings, powers / powers.sum(axis=1, keepdims=True)) > 0.5
+    found = find_unknown(None, embeddings, powers / powers.sum(axis=1, keepdims=True)).goals > 0.5
     assert (found == (labels >= CLASSES)).mean() > 0.95
 
 
 def test_order_and_length_of_the_embeddings_do_not_matter():
     embeddings, _ = draw([20] * 7, 2, shift=0.7)
-    again = find_unknown(source(), 50 * embeddings[::-1])[::-1]
-    np.testing.assert_allclose(again, find_unknown(source(), embeddings), atol=1e-3)
+    again = find_unknown(source(), 50 * embeddings[::-1]).goals[::-1]
+    np.testing.assert_allclose(again, find_unknown(source(), embeddings).goals, atol=1e-3)
 
 
 @pytest.mark.parametrize("rows", [[0], [0, 1], [0, 0, 0, 0], [0, 1, 2, 3, 4]])
 def test_a_handful_of_known_images_are_not_unknown(rows):
     embeddings, _ = draw([1] * CLASSES, 2)
-    assert (find_unknown(source(), embeddings[rows]) < 0.5).all()
+    assert (find_unknown(source(), embeddings[rows]).goals < 0.5).all()
 
 
 def test_the_flag_is_suggested_only_for_a_good_part():
