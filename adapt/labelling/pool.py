@@ -64,7 +64,7 @@ class Pool:
         with reporter.task("Working out which images are alike"):
             seen, statistics = concatenated([outputs[digest] for digest in self._digests]), self.metadata.statistics
             guess = Judge(statistics, seen.embedding, seen.probabilities).pseudo_labels
-            priors = [guess.probabilities, *guess.readings.values(), seen.probabilities]
+            priors = [seen.probabilities, *guess.readings.values(), guess.probabilities]
             self._prior = Prior(seen.embedding, priors, len(self.classes), statistics)
 
     def knows(self, name: str) -> bool:

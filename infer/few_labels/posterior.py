@@ -14,12 +14,14 @@ from scipy.special import softmax
 
 from uda.infer.few_labels.kernel import kernel_features
 from uda.infer.label_free.estimate import Estimate, Gain
-from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices
+from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, unit
 
 NOISE = 0.1
 """The variance of a label about the process."""
+_PLAIN = 0.3  # the weight, in each prior, of the plain guess
+_HEAD_START = 2  # in labels, of the best guess
 _SELF_TRAINING = 0.3  # the weight of a linear classifier fitted to the process's own answers
-_SHARPNESS = 3.3  # from scores to logits, before the labels have had their say
+_SHARPNESS = 3.2  # from scores to logits, before the labels have had their say
 _SLIPS = 0.02  # the share of labels that are taken to be mistakes
 _OWN_ERROR, _OWN_ERROR_UNTAUGHT = (
     0.09,
@@ -61,7 +63,8 @@ class Posterior:
         """The accuracy on the images that were not labelled, given a prediction for every image."""
         right = self._right(predictions)
         value, margin = float(right.mean()), self._margin(right * (1 - right), 1)
-        return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
+        middle = value - 0.4 * margin * (value - 0.5)  # as in Wilson's interval, surprises lie towards a half
+        return Estimate(value, max(0.0, middle - margin), min(1.0, middle + margin))
 
     def compare(self, before: Indices, after: Indices) -> Gain:
         differ = (before != after)[self._judged]
@@ -96,7 +99,8 @@ class Posterior:
 class Prior:
     """All that is known before any label. It is the slow part, and serves any number of posteriors.
 
-    Each of `priors` is (images, classes) probabilities. One that lacks the last classes gives them none.
+    Each of `priors` is (images, classes) probabilities. One that lacks the last classes gives them none. The last
+    prior is the best guess, and is followed until there are labels enough to weigh it against the others.
     """
 
     def __init__(
@@ -104,7 +108,10 @@ class Prior:
     ) -> None:
         padded = [np.pad(prior, ((0, 0), (0, classes - prior.shape[1]))) for prior in priors]
         self._features, points = kernel_features(embeddings, padded, statistics)
-        self._means = np.array([*padded, np.full((len(embeddings), classes), 1 / classes)], np.float32)
+        if statistics:
+            plain = _plain_guess(embeddings, statistics, classes)
+            padded = [(1 - _PLAIN) * prior + _PLAIN * plain for prior in padded]
+        self._means = np.array([np.full((len(embeddings), classes), 1 / classes), *padded], np.float32)
         self._points = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
         scatter = self._points.T @ self._points
         self._ridge = linalg.inv(scatter + np.eye(len(scatter), dtype=np.float32))
@@ -122,7 +129,9 @@ class Prior:
         # Each prior counts by how well it explains the labels. Chosen labels are no fair sample, hence the root.
         errors = truth - self._means[:, rows]
         misfit = (np.square(errors).sum(axis=(1, 2)) - np.square(fitted.T @ errors).sum(axis=(1, 2))) / NOISE
-        scores = corrected(np.tensordot(softmax(-len(rows) / 4 * np.log1p(misfit.clip(0))), self._means, 1))
+        weights = len(rows) * softmax(-len(rows) / 4 * np.log1p(misfit.clip(0)))
+        weights[-1] += _HEAD_START
+        scores = corrected(np.tensordot(weights / weights.sum(), self._means, 1))
         left_out = truth - (truth - scores[rows]) / (1 - np.square(fitted).sum(axis=1, keepdims=True))
 
         linear = self._points @ (self._ridge @ (self._points.T @ softmax(20 * scores, axis=1)))
@@ -145,6 +154,20 @@ def posterior(
 ) -> Posterior:
     """The images at `rows` have `labels`. The embeddings and the priors must owe nothing to those."""
     return Prior(embeddings, priors, classes, statistics).given(rows, labels)
+
+
+def _plain_guess(embeddings: Floats, statistics: ClassStatistics, classes: int) -> Floats:
+    """Soft matches to the source's classes, as the images are and centred.
+
+    The priors are all but certain of every image. This shows which are near a boundary, and so first to cross it.
+    """
+    values = unit(embeddings.astype(np.float32))
+    matches = (
+        values - np.array([statistics.means.mean(axis=0), values.mean(axis=0)])[:, None]
+    ) @ statistics.templates().T
+    typical = np.median(matches.max(axis=2), axis=1).clip(1e-6)[:, None, None]
+    guess = softmax(4 * matches / typical, axis=2).mean(axis=0)
+    return np.pad(guess, ((0, 0), (0, classes - guess.shape[1])))
 
 
 def _sharpness(left_out: Floats, labels: Indices) -> tuple[float, float]:

@@ -83,7 +83,8 @@ function listClasses() {
   const buttons = found.slice(0, MOST_MATCHES).map(({ index, name, example }, place) => {
     const picture = example ? make("img", { src: `example/${index}`, alt: "", loading: "lazy" }) : make("i");
     const key = searching ? (typed && !place ? "Enter" : "") : KEYS[place].toUpperCase();
-    const button = make("button", { title: name }, picture, make("bdi", {}, name), make("kbd", {}, key));
+    const words = name.split(/(?<=_)/).flatMap((word) => [word, make("wbr")]);
+    const button = make("button", { title: name }, picture, make("bdi", {}, ...words), make("kbd", {}, key));
     button.onclick = () => answer(index, button);
     return button;
   });
@@ -134,8 +135,9 @@ function done() {
     $("reason").textContent = `${state.failure} Your answers are saved.`;
     return;
   }
-  const verdict = state.verdict[0].toUpperCase() + state.verdict.slice(1);
-  Object.assign($("verdict"), { className: state.verdict, textContent: `${verdict}, with ${counted(state.labels, "label")}` });
+  const improved = state.verdict === "improved";
+  $("verdict").textContent = `${improved ? "Improved" : "Taught"} with ${counted(state.labels, "label")}`;
+  $("verdict").classList.toggle("improved", improved);
   $("reason").textContent = state.reason;
   $("tiles").replaceChildren(
     ...(state.before ? [estimated("Estimated accuracy before", state.before)] : []),
