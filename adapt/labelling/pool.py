@@ -87,7 +87,7 @@ class Pool:
         allowed = np.setdiff1d(known.unlabelled, [*pending, *self._rows_of(self.metadata.taught)])
         if random:
             order = np.random.default_rng(seed).permutation(len(self._digests))
-            rows = order[np.isin(order, allowed)][:count]
+            rows: Indices = order[np.isin(order, allowed)][:count]
         else:
             rows = informative(known, allowed, count, pending, seed)
         return [self._digests[row] for row in rows]

@@ -75,3 +75,23 @@ SMALL = [
     Case("digits", "mnist-train", "usps-train", test="usps-test"),
     Case("digits", "usps-train", "mnist-train", test="mnist-test"),
 ]
+
+_BOTH_WAYS = [
+    ("solar_cells", "mono", "poly"),
+    ("waste", "web", "trashnet"),
+    ("blood_cells", "bccd", "tecom"),
+    ("thermal", "day", "night"),
+    ("aerial", "rsscn7", "eurosat"),
+    ("fruit", "studio", "supermarket"),
+    ("parking", "pklot_ufpr05", "overhead_lot"),
+    ("traffic_signs", "belgium", "germany"),
+]
+FIELD_PAIRS = [
+    *(
+        Case("lego", f"render_{one}", f"real_{other}")
+        for other in ("photo", "conveyor")
+        for one in ("studio", "blender")
+    ),
+    *(Case(name, *pair) for name, *domains in _BOTH_WAYS for pair in permutations(domains)),
+]
+FIELD = [replace(case, mix=mix) for case in FIELD_PAIRS for mix in ("whole", "dominant")]
