@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-PROTOTYPES = 128
+PROTOTYPES, KNOTS = 128, 13
 _FADE = 40.0  # familiarity falls from 0.9 to 0.1 within a twentieth of the reach either way
 
 
@@ -23,8 +23,9 @@ class Confidence(nn.Module):
     """For each prototype, the cosine distance at which an image is as likely to be foreign as not."""
     emptiness: Tensor
     """The weights and then the bias of a linear score, which is over 1 for a blank or noisy frame."""
-    curves: Tensor
-    """The slope and the intercept of a logistic curve: for the named classes, and for `unknown`."""
+    knots: Tensor
+    chances: Tensor
+    """Rising margins, and the chance of being right at each. A row for the named classes, and one for `unknown`."""
     has_unknown: Tensor
 
     def __init__(self, embedding_width: int) -> None:
@@ -32,11 +33,15 @@ class Confidence(nn.Module):
         self.register_buffer("prototypes", torch.zeros(PROTOTYPES, embedding_width))
         self.register_buffer("reaches", torch.full((PROTOTYPES,), 4.0))  # beyond any image
         self.register_buffer("emptiness", torch.zeros(embedding_width + 1))
-        self.register_buffer("curves", torch.tensor([[1.0, 0.0], [1.0, 0.0]]))
+        self.register_buffer("knots", torch.zeros(2, KNOTS))
+        self.register_buffer("chances", torch.full((2, KNOTS), 0.5))
         self.register_buffer("has_unknown", torch.tensor(0.0))
 
     def forward(self, embeddings: Tensor, logits: Tensor) -> Tensor:
-        named, unknown = torch.sigmoid(margins(logits)[:, None] * self.curves[:, 0] + self.curves[:, 1]).unbind(dim=1)
+        starts, ends = self.knots[:, :-1], self.knots[:, 1:]
+        passed = ((margins(logits)[:, None, None] - starts) / (ends - starts + 1e-6)).clamp(0, 1)
+        rises = self.chances[:, 1:] - self.chances[:, :-1]
+        named, unknown = (self.chances[:, 0] + (passed * rises).sum(dim=2)).unbind(dim=1)
         # Being unlike anything is no reason to doubt the answer `unknown`.
         return torch.where(self.says_unknown(logits), unknown, named * self.familiarity(embeddings))
 

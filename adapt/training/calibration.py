@@ -5,18 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
-from scipy.special import expit, xlogy
+from scipy.optimize import isotonic_regression
 
 from uda.infer.label_free.statistics import Floats, class_sums, unit
-from uda.models.confidence import PROTOTYPES, Confidence, margins
+from uda.models.confidence import KNOTS, PROTOTYPES, Confidence, margins
 
 _IMAGES = 2000  # of each side
 _GROUP = 4  # the fewest images in a prototype, so that none holds the features of one
 _FAMILIAR = 0.97  # the share of a side's own images that are within reach
 _ROUNDING = 0.015  # the cosine distance by which int8 moves an embedding, with room to spare
 _RIDGE = 0.01
-_LEAST_SLOPE = 1.0  # in log odds for a typical margin, so that even constant chances leave the images ranked
+_TILT = 0.01  # across the curve, so that even where it is flat a wider margin ranks higher
 
 
 class Seen(NamedTuple):
@@ -46,9 +45,10 @@ def fit_confidence(
 
     ahead, says_unknown = margins(logits).numpy(), confidence.says_unknown(logits).numpy()
     familiarity = np.where(says_unknown, 1, confidence.familiarity(embeddings).numpy())
-    for curve, rows in zip(confidence.curves, (~says_unknown, says_unknown), strict=True):
+    for kind, rows in enumerate((~says_unknown, says_unknown)):
         if rows.any():
-            curve.copy_(torch.tensor(_curve(ahead[rows], familiarity[rows], sides[-1].right[rows])))
+            curve = _curve(ahead[rows], familiarity[rows], sides[-1].right[rows])
+            confidence.knots[kind], confidence.chances[kind] = torch.from_numpy(curve)
     return confidence
 
 
@@ -88,15 +88,11 @@ def _emptiness(sides: Sequence[Floats], empty: Floats) -> Floats:
     return np.append(weights, -usual) / limit
 
 
-def _curve(ahead: Floats, familiarity: Floats, right: Floats) -> tuple[float, float]:
-    """Platt scaling, held to what is sure beforehand: a wider margin is better, and a tie is at best even odds."""
-    scale = max(float(ahead.mean()), 1e-6)
-    goals = (right.astype(np.float64) * len(right) + 1) / (len(right) + 2)
-    margin = ahead.astype(np.float64) / scale
-
-    def loss(curve: Floats) -> float:
-        chances = (familiarity * expit(curve[0] * margin + curve[1])).clip(1e-9, 1 - 1e-9)
-        return -float((xlogy(goals, chances) + xlogy(1 - goals, 1 - chances)).mean())
-
-    slope, intercept = minimize(loss, (_LEAST_SLOPE, 0.0), bounds=((_LEAST_SLOPE, None), (None, 0))).x
-    return slope / scale, intercept
+def _curve(ahead: Floats, familiarity: Floats, right: Floats) -> Floats:
+    """Knots and chances: a tie, which is at best even odds, and then the means of equal bins, made to rise."""
+    right = (right * len(right) + 1) / (len(right) + 2)  # a few images cannot show certainty
+    order = np.argsort(ahead).repeat(KNOTS - 1).reshape(KNOTS - 1, -1)
+    # Familiarity will lower these images' confidence, so the curve makes up for it.
+    chances = isotonic_regression(right[order].mean(axis=1) / familiarity[order].mean(axis=1).clip(0.5)).x
+    chances = chances.clip(0, 1) * np.linspace(1 - _TILT, 1, len(chances))
+    return np.array([[0, *ahead[order].mean(axis=1)], [min(chances[0], 0.5), *chances]])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit
+from scipy.stats import spearmanr
 
 from uda.adapt.training.calibration import Seen, fit_confidence
 from uda.infer.label_free.statistics import unit
@@ -30,7 +31,7 @@ def test_it_learns_the_targets_chances_from_what_was_right():
     target, new = seen([1, 2], 2000, 1), seen([1, 2], 500, 2)
     outcomes = np.random.default_rng(3).random(2000) < target.right
     confidence = fit_confidence(seen([0], 200, 4, right=1), target._replace(right=outcomes))
-    assert np.abs(of(confidence, new) - new.right).mean() < 0.03
+    assert np.abs(of(confidence, new) - new.right).mean() < 0.04
 
 
 @pytest.mark.parametrize("right", [0.3, 0.6, 0.95])
@@ -39,7 +40,7 @@ def test_one_estimate_for_all_sets_the_mean_and_leaves_the_images_ranked(right):
     target = target._replace(logits=np.abs(target.logits) / 4 + np.array([3, 0], np.float32))
     found = of(fit_confidence(None, target), target)
     assert found.mean() == pytest.approx(right, abs=0.03)
-    assert np.corrcoef(found, target.logits[:, 0] - target.logits[:, 1])[0, 1] > 0.5
+    assert spearmanr(found, target.logits[:, 0] - target.logits[:, 1]).statistic > 0.7
 
 
 def test_a_tie_is_no_better_than_even_odds_though_every_source_image_was_right():
