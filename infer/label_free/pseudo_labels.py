@@ -10,9 +10,9 @@ from uda.infer.label_free.statistics import ClassStatistics, Floats, softmax, un
 
 MOST_IMAGES = 8000
 """The neighbour search takes quadratic time, so larger sets are sampled."""
-_DECISIVENESS = 15.0  # a reading whose separation is 5% better has twice the weight
+_DECISIVENESS = 12.0  # a reading whose separation is 6% better has twice the weight
 _MISFIT = 0.2  # how much it counts as noise that a class lies elsewhere than the source has it
-_ONE_CLASS = 0.05  # keeps a few strays from showing a large contrast
+_ONE_CLASS = 0.03  # keeps a few strays from showing a large contrast
 
 
 @dataclass(frozen=True)

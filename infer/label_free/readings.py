@@ -13,12 +13,12 @@ from uda.infer.label_free.statistics import Floats, softmax, unit
 
 Named = Iterator[tuple[str, Floats]]
 
-_FIRST_SHARPNESS, _SHARPNESS = 6.0, 16.0  # a first guess is soft, so that neighbours can outvote a scene
+_FIRST_SHARPNESS, _SHARPNESS = 5.0, 20.0  # a first guess is soft, so that neighbours can outvote a scene
 _ROUNDS = 4
 _TRUST = 0.7  # in the target's own class means, against the source's
-_FEW = 2  # scenes, at which a class's own mean gets half of that trust
-_PRESENT = 0.3  # of an equal share, at which a class has half a say in the shift
-_CONTRAST = 0.45  # how far apart the classes typically lie in a new domain, relative to the source
+_FEW = 3  # scenes, at which a class's own mean gets half of that trust
+_PRESENT = 0.2  # of an equal share, at which a class has half a say in the shift
+_CONTRAST = 0.5  # how far apart the classes typically lie in a new domain, relative to the source
 _RARE = 0.05  # the prior of an empty class, relative to a common one's
 _DOMINANT = 0.65
 
