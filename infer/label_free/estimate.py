@@ -6,19 +6,15 @@ from typing import Literal
 
 import numpy as np
 
+from uda.infer.label_free import tuned
+from uda.infer.label_free.doubt import doubt, doubt_without_statistics
 from uda.infer.label_free.layout import Layout
-from uda.infer.label_free.neighbours import Neighbours
-from uda.infer.label_free.pseudo_labels import signal, weighed
-from uda.infer.label_free.relatedness import consistency, relatedness
-from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, unit
+from uda.infer.label_free.pseudo_labels import Weighed
+from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, softmax
 
 VAGUE = 0.3
 """The width of an interval beyond which no single figure is shown."""
 _Z90 = 1.645
-_WEAK_SIGNAL = 0.11
-_UNSEEN = 0.1
-_TRAINED = 0.5
-_NEGLIGIBLE = 0.03
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,9 @@ class Gain:
 
 
 class Judge:
-    """Holds, for each image, a chance for each class, and a doubt about them all.
+    """Holds, for each image, a chance for each class, and one doubt about them all.
 
-    They owe nothing to the model being judged but its embeddings. A model that kept no statistics of its source is
+    They owe nothing to the model being judged but its embeddings. A model that kept no `statistics` of its source is
     the exception: the groups that its own `probabilities` make stand in for the source's classes.
     """
 
@@ -65,39 +61,44 @@ class Judge:
         class_mix: Floats | None = None,
     ) -> None:
         if statistics:
-            source, used = statistics, np.arange(len(statistics.means))
+            source, self._known = statistics, np.arange(len(statistics.means))
         else:
             assert probabilities is not None
-            used, groups = np.unique(probabilities.argmax(axis=1), return_inverse=True)
+            self._known, groups = np.unique(probabilities.argmax(axis=1), return_inverse=True)
             source = ClassStatistics.of(embeddings, groups, specialised=True)
-        layout, classes = Layout.of(source, embeddings), len(used) if probabilities is None else probabilities.shape[1]
-        found, weights = weighed(source, layout, None if class_mix is None else class_mix[used])
+        self._classes = len(self._known) if probabilities is None else probabilities.shape[1]
+        layout = Layout.of(source, embeddings)
+        found = Weighed(layout, None if class_mix is None else class_mix[self._known])
+        own = found.pseudo_labels(source)
+        self._labels, self._scenes = self._known[own.probabilities.argmax(axis=1)], len(layout.values)
+        self._trained = source.specialised
 
-        def widened(values: Floats) -> Floats:
-            wide = np.zeros((len(values), classes), np.float32)
-            wide[:, used] = values
-            return wide
+        goals = own.probabilities
+        if probabilities is not None:
+            # Where the readings are unsure, or there may be no shift at all, the model's own answer loses least.
+            caution = tuned.CAUTION * layout.accident * np.log(probabilities[:, self._known] + 1e-9)
+            goals = softmax(np.log(goals + 1e-9) + caution)
+        readings = {name: self._widened(one) for name, one in own.readings.items()}
+        self.pseudo_labels = replace(own, probabilities=self._widened(goals), readings=readings)
 
-        readings = {name: widened(one) for name, one in found.readings.items()}
-        self.pseudo_labels = replace(found, probabilities=widened(found.probabilities), readings=readings)
-        self._labels = self.pseudo_labels.probabilities.argmax(axis=1)
-        self._scenes = len(layout.values)
         if statistics:
-            kinship = relatedness(source, layout.values)
+            self._doubt = doubt(source, found)
         else:
-            kinship = consistency(Neighbours.of(unit(embeddings), 3), groups)
-        self.related = kinship >= 1
+            self._doubt = doubt_without_statistics(layout.values, groups[np.unique(layout.scene, return_index=True)[1]])
+        self.related = self._doubt < 1
         """Whether the images seem to show the source's classes at all."""
-        trust = float(np.clip(kinship - 1, 0, 1))
-        doubt = _UNSEEN + (1 - _UNSEEN) / (1 + (signal(layout, found.probabilities) / _WEAK_SIGNAL) ** 4)
-        self._doubt = 1 - trust * (1 - (max(doubt, _TRAINED) if source.specialised else doubt))
-        self._chances = widened(trust * found.probabilities + (1 - trust) / max(len(used), 2))
+        guesses = self._doubt**tuned.GUESSWORK
+        self._chances = self._widened((1 - guesses) * own.probabilities + guesses / self._classes)
+        if source.vouched:
+            low, value = source.vouched
+            self._chances *= min(1.0, value / float(self.chances(self._labels).mean()))
+            self._doubt = max(self._doubt, 1 - low / max(value, 1e-6))
+
         self.rival_mixes: dict[str, Floats] = {}
         """The class shares of the readings that it is torn between, where a stated mix would settle that."""
-        apart = {name: (one.argmax(axis=1) != self._labels).mean() for name, one in readings.items()}
-        rivals = [name for name, weight in zip(readings, weights, strict=True) if weight > 0.02 or self._doubt > 0.3]
-        if self.related and class_mix is None and max(apart[name] for name in rivals) > 0.15:
-            self.rival_mixes = {name: _shares(readings[name].argmax(axis=1), classes) for name in rivals}
+        if self.related and class_mix is None:
+            mixes = _rivals(found, 0.0 if self._trained else self._doubt - tuned.UNSEEN)
+            self.rival_mixes = {name: self._widened(mix) for name, mix in mixes.items()}
 
     def chances(self, predictions: Indices) -> Floats:
         """That each prediction is right."""
@@ -105,27 +106,46 @@ class Judge:
 
     def estimate(self, predictions: Indices) -> Estimate:
         value = min(1.0, float(self.chances(predictions).mean()))
+        # Where the labels are wrong the model may be right, and a backbone that has trained often is.
+        room = self._errors if self._trained else min(self._errors, tuned.HEADROOM * (1 - value))
         sampling = _Z90 * math.sqrt(value * (1 - value) / self._scenes) + 1 / self._scenes
-        low, high = value * (1 - self._doubt) - sampling, value + (1 - value) * (0.5 if self.related else 0) + sampling
+        low, high = value * (1 - self._doubt) - sampling, value + self.related * room + sampling
         return Estimate(value, max(0.0, low), min(1.0, high))
 
     def collapsed(self, predictions: Indices) -> bool:
         """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""
         used = _classes_in_use(predictions)
-        # A backbone that has collapsed takes the pseudo-labels with it, and leaves the images looking unrelated.
-        return used < _classes_in_use(self._labels) / 2 or (used < 1.2 and not self.related)
+        # A backbone that has collapsed takes the labels with it, and leaves the images looking unrelated.
+        return used < tuned.COLLAPSED * _classes_in_use(self._labels) if self.related else used < tuned.ONE_CLASS
 
     def compare(self, before: Indices, after: Indices) -> Gain:
         value, changed = float((self.chances(after) - self.chances(before)).mean()), float((before != after).mean())
-        margin = 0.25 * (1 - self.estimate(self._labels).low)
+        margin = tuned.MARGIN * self._errors + 1 / self._scenes
         low, high = max(-changed, value - margin), min(changed, value + margin)
-        if changed < _NEGLIGIBLE:
+        if changed < tuned.NEGLIGIBLE:
             return Gain("negligible", value, low, high, changed)
         return Gain("better" if low > 0 else "harmful" if high < 0 else "unclear", value, low, high, changed)
 
+    @property
+    def _errors(self) -> float:
+        """The share of its own labels that may be wrong."""
+        return 1 - float(self.chances(self._labels).mean()) * (1 - self._doubt)
 
-def _shares(labels: Indices, classes: int) -> Floats:
-    return np.bincount(labels, minlength=classes) / len(labels)
+    def _widened(self, values: Floats) -> Floats:
+        """With a column for each of the model's classes, which may be more than the statistics know."""
+        wide = np.zeros((*values.shape[:-1], self._classes), np.float32)
+        wide[..., self._known] = values
+        return wide
+
+
+def _rivals(found: Weighed, doubt: float) -> dict[str, Floats]:
+    """The best reading's mix, and each other that is likely enough, and different enough, to matter."""
+    mixes: dict[str, Floats] = {}
+    for weight, name in sorted(zip(found.weights.tolist(), found.readings, strict=True), reverse=True):
+        mix = found.mix(name)
+        if all((weight + doubt) * np.abs(mix - other).sum() / 2 > tuned.NEGLIGIBLE for other in mixes.values()):
+            mixes[name] = mix
+    return mixes if len(mixes) > 1 else {}
 
 
 def _classes_in_use(labels: Indices) -> float:

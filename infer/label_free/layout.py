@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uda.infer.label_free import tuned
 from uda.infer.label_free.neighbours import Neighbours, scenes
 from uda.infer.label_free.statistics import ClassStatistics, Floats, Indices, class_sums, unit, whitening
-
-_SAME_SCENE = 0.1  # of the squared distance between two images of one class
-_NEIGHBOURS, _FEWEST_NEIGHBOURS = 10, 3
-_TARGET_SCATTER = 0.7  # the most that the target's own scatter counts for in the whitening
 
 
 @dataclass(frozen=True)
@@ -31,12 +28,16 @@ class Layout:
     detail: Floats
     """All directions, decorrelated, so that the target's own class means there give a linear discriminant."""
     neighbours: Neighbours
+    distance: float
+    """How far the target's mean lies off those axes, beyond sampling error. No class mix can explain this shift."""
+    accident: float
+    """The share of that shift, as it was measured, that sampling error alone would give."""
 
     @classmethod
     def of(cls, source: ClassStatistics, embeddings: Floats) -> "Layout":
         values, centre = unit(embeddings.astype(np.float32)), source.means.mean(axis=0)
         spread = min(float(np.trace(source.covariance)), float(values.var(axis=0).sum()))
-        scene = scenes(values, _SAME_SCENE * 2 * spread)
+        scene = scenes(values, tuned.SAME_SCENE * 2 * spread)
         values = unit(class_sums(values, scene, int(scene.max()) + 1))
 
         white = whitening(_within_class_scatter(source, values))
@@ -46,7 +47,12 @@ class Layout:
         onto, along = white @ axes / size, unit(centre)
         points = (values - values.mean(axis=0)) @ white / size
         lengths = np.linalg.norm(points, axis=1, keepdims=True).clip(1e-6)
-        count = np.clip(len(values) // len(means), _FEWEST_NEIGHBOURS, _NEIGHBOURS)  # no more than a class can supply
+        # No more neighbours than a class can supply.
+        count = np.clip(len(values) // len(means), tuned.FEWEST_NEIGHBOURS, tuned.NEIGHBOURS)
+        offset = (values.mean(axis=0) - centre) @ white / size
+        measured = max(float(offset @ offset - np.square(offset @ axes).sum()), 1e-12)
+        within = float((white * (source.covariance @ white)).sum()) / size**2
+        error = within * (1 / len(values) + 1 / tuned.TYPICAL_CLASS)
         return cls(
             scene,
             values,
@@ -56,13 +62,15 @@ class Layout:
             lengths,
             points / lengths @ whitening(points.T @ points),
             Neighbours.of(points, int(count)),
+            max(0.0, measured - error) ** 0.5,
+            min(1.0, error / measured) ** 0.5,
         )
 
 
 def _within_class_scatter(source: ClassStatistics, values: Floats) -> Floats:
     """Mutual neighbours nearly always share a class, so the gaps between them show the target's without labels."""
-    rows, columns = Neighbours.of(values, _FEWEST_NEIGHBOURS).links.nonzero()
+    rows, columns = Neighbours.of(values, tuned.FEWEST_NEIGHBOURS).links.nonzero()
     gaps = (values[rows] - values[columns])[rows < columns]
-    share = _TARGET_SCATTER * len(gaps) / (len(gaps) + values.shape[1])  # a few pairs would whiten the target away
+    share = tuned.TARGET_SCATTER * len(gaps) / (len(gaps) + values.shape[1])  # a few would whiten it away
     known = source.covariance / max(float(np.trace(source.covariance)), 1e-12)
     return (1 - share) * known + share * (gaps.T @ gaps) / max(float(np.square(gaps).sum()), 1e-12)

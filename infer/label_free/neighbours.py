@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from uda.infer.label_free import tuned
 from uda.infer.label_free.statistics import Floats, Indices, unit
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _BLOCK = 512
-_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Neighbours:
     def smooth(self, votes: Floats) -> Floats:
         """Label propagation, in which an image's own vote counts as much as one close neighbour's."""
         result, total = votes, 1 + self.links.sum(axis=1)[:, None]
-        for _ in range(_ROUNDS):
+        for _ in range(tuned.SMOOTHING_ROUNDS):
             result = (votes + self.links @ result) / total
         return result
 

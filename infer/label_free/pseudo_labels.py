@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uda.infer.label_free import tuned
 from uda.infer.label_free.layout import Layout
-from uda.infer.label_free.readings import READINGS, membership, settle, with_mix
-from uda.infer.label_free.statistics import ClassStatistics, Floats, softmax, unit
+from uda.infer.label_free.readings import READINGS, Classes, stated
+from uda.infer.label_free.statistics import ClassStatistics, Floats, softmax
 
 MOST_IMAGES = 8000
 """The neighbour search takes quadratic time, so larger sets are sampled."""
-_DECISIVENESS = 12.0  # a reading whose separation is 6% better has twice the weight
-_MISFIT = 0.2  # how much it counts as noise that a class lies elsewhere than the source has it
-_ONE_CLASS = 0.03  # keeps a few strays from showing a large contrast
 
 
 @dataclass(frozen=True)
@@ -28,42 +26,47 @@ class PseudoLabels:
 
 
 def pseudo_labels(source: ClassStatistics, embeddings: Floats, class_mix: Floats | None = None) -> PseudoLabels:
-    return weighed(source, Layout.of(source, embeddings), class_mix)[0]
+    return Weighed(Layout.of(source, embeddings), class_mix).pseudo_labels(source)
 
 
-def weighed(source: ClassStatistics, layout: Layout, class_mix: Floats | None) -> tuple[PseudoLabels, Floats]:
-    """The pseudo-labels, and the weight that each of their readings got."""
-    readings = dict(named for read in READINGS for named in read(layout))
-    if class_mix is not None:
-        mix = (class_mix + 0.01) / (class_mix + 0.01).sum()
-        readings = {"with the stated mix": settle(layout, with_mix(layout, mix), mix=mix)}
-    weights = softmax(_DECISIVENESS * np.log([[separation(layout, one) for one in readings.values()]]))[0]
-    blend = np.tensordot(weights.astype(np.float32), np.stack(list(readings.values())), 1)
-    members, counts, say = membership(blend)
-    shift = say @ (members.T @ layout.values - source.means)
-    # The methods' losses pull towards even classes, so the less even they are, the more the labels must hold.
-    weight = float(counts.max() / counts.sum())
-    by_image = {name: one[layout.scene] for name, one in readings.items()}
-    return PseudoLabels(blend[layout.scene], shift, weight, by_image), weights
+class Weighed:
+    """The readings of a layout, their weights and their blend, all with a row for each scene."""
+
+    def __init__(self, layout: Layout, class_mix: Floats | None) -> None:
+        self.layout, self.readings = layout, dict(named for read in READINGS for named in read(layout))
+        if class_mix is not None:
+            self.readings.update(stated(layout, class_mix))
+        evidence = tuned.DECISIVENESS * np.log([_separation(layout, one) for one in self.readings.values()])
+        if class_mix is not None:
+            evidence += tuned.STATED_MIX * np.sqrt([self.mix(name) for name in self.readings]) @ np.sqrt(class_mix)
+        self.weights = softmax(evidence[None])[0].astype(np.float32)
+        self.blend = np.tensordot(self.weights, np.stack(list(self.readings.values())), 1)
+
+    def mix(self, reading: str) -> Floats:
+        """Each class's share of the images."""
+        labels = self.readings[reading].argmax(axis=1)[self.layout.scene]
+        return np.bincount(labels, minlength=len(self.layout.classes)) / len(labels)
+
+    def pseudo_labels(self, source: ClassStatistics) -> PseudoLabels:
+        classes, scene = Classes(self.blend), self.layout.scene
+        readings = {name: one[scene] for name, one in self.readings.items()}
+        # The methods' losses pull towards even classes, so the less even they are, the more the labels must hold.
+        weight = float(classes.shares.max())
+        return PseudoLabels(self.blend[scene], classes.shift(self.layout.values, source.means), weight, readings)
 
 
-def separation(layout: Layout, probabilities: Floats) -> float:
+def _separation(layout: Layout, probabilities: Floats) -> float:
     """Signal over noise: how far these classes lie apart along the source's class directions, against their spread.
 
     Cutting one class into several gives little signal, and joining two gives much noise.
     """
-    members, counts, _ = membership(probabilities)
-    shares, places = counts / counts.sum(), layout.neighbours.smooth(layout.places)
-    found, expected = (means - shares @ means for means in (members.T @ places, layout.classes))
-    contrast = shares @ (found * expected).sum(axis=1) / (shares @ np.square(expected).sum(axis=1) + _ONE_CLASS)
-    within = places.var(axis=0).sum() - shares @ np.square(found).sum(axis=1)
-    noise = within + _MISFIT * shares @ np.square(found - contrast * expected).sum(axis=1)
-    return max(float(contrast), 1e-3) / max(float(noise), 1e-6) ** 0.5
-
-
-def signal(layout: Layout, probabilities: Floats) -> float:
-    """How much of what sets the images apart points towards their classes, as a mean cosine."""
-    labels = probabilities.argmax(axis=1)[np.unique(layout.scene, return_index=True)[1]]
-    members, _, say = membership(np.eye(len(layout.classes))[labels])
-    places = layout.places - say @ (members.T @ layout.places - layout.classes / 2)
-    return max(0.0, float((places * unit(layout.classes)[labels]).sum(axis=1).mean() / layout.lengths.mean()))
+    classes, places = Classes(probabilities), layout.neighbours.smooth(layout.places)
+    shares, found = classes.shares, classes.means(places)
+    within = np.square(places).sum(axis=1).mean() - shares @ np.square(found).sum(axis=1)
+    # The smaller the shift, the more it says where the classes lie, and not only how they lie to each other.
+    # That is all there is to go by in a target of one class.
+    free = 1 - tuned.SMALL_SHIFT / np.hypot(tuned.SMALL_SHIFT, layout.distance)
+    found, expected = (means - free * shares @ means for means in (found, layout.classes))
+    contrast = shares @ (found * expected).sum(axis=1) / (shares @ np.square(expected).sum(axis=1) + tuned.STRAYS)
+    noise = within + tuned.MISFIT * shares @ np.square(found - contrast * expected).sum(axis=1)
+    return float(max(contrast, 1e-3) / np.sqrt(max(noise, 1e-6)))

@@ -8,11 +8,10 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from uda.infer.label_free import tuned
+
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
-
-# How far the covariance is pulled towards the identity: the source's is only a hint about another domain's.
-_SHRINKAGE = 0.8
 
 
 def unit(values: Floats) -> Floats:
@@ -38,8 +37,8 @@ def whitening(scatter: Floats) -> Floats:
     from scipy import linalg
 
     width = len(scatter)
-    shrunk = (1 - _SHRINKAGE) * width * scatter / max(float(np.trace(scatter)), 1e-12)
-    white: Floats = linalg.inv(linalg.cholesky(shrunk + _SHRINKAGE * np.eye(width, dtype=np.float32)))
+    shrunk = (1 - tuned.SHRINKAGE) * width * scatter / max(float(np.trace(scatter)), 1e-12)
+    white: Floats = linalg.inv(linalg.cholesky(shrunk + tuned.SHRINKAGE * np.eye(width, dtype=np.float32)))
     return white
 
 
@@ -50,7 +49,10 @@ class ClassStatistics:
     means: Floats
     covariance: Floats
     specialised: bool = False
-    """Whether the whole backbone was trained on these classes."""
+    """Whether the backbone was trained on these classes."""
+    vouched: tuple[float, float] | None = None
+    """The low end and the value of the accuracy that was estimated for labels which these statistics, or the backbone,
+    learnt on a target. Those labels look tidy from then on, right or wrong, so no later estimate may be higher."""
 
     @classmethod
     def of(cls, embeddings: Floats, labels: Indices, *, specialised: bool = False) -> "ClassStatistics":
@@ -68,7 +70,8 @@ class ClassStatistics:
         # The covariance is symmetric, and at a width of 2,048 its other half would be 8 MB.
         triangle = self.covariance[np.triu_indices(len(self.covariance))]
         means, specialised = np.ascontiguousarray(self.means), np.array([self.specialised])
-        return safetensors.numpy.save({"means": means, "covariance": triangle, "specialised": specialised})
+        vouched = {"vouched": np.array(self.vouched)} if self.vouched else {}
+        return safetensors.numpy.save({"means": means, "covariance": triangle, "specialised": specialised} | vouched)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ClassStatistics":
@@ -80,4 +83,5 @@ class ClassStatistics:
         rows, columns = np.triu_indices(width)
         covariance = np.zeros((width, width), np.float32)
         covariance[rows, columns] = covariance[columns, rows] = stored["covariance"]
-        return cls(stored["means"], covariance, bool(stored["specialised"].all()))
+        vouched = tuple(stored["vouched"].tolist()) if "vouched" in stored else None
+        return cls(stored["means"], covariance, bool(stored["specialised"].all()), vouched)

@@ -1,0 +1,73 @@
+"""Every constant of the pseudo-labels and the judge that was chosen by its results.
+
+`python -m bench.accuracy DATA --parts constants` chooses each again with one set of images left out.
+"""
+
+# The layout
+SHRINKAGE = 0.8
+"""How far a scatter is pulled towards the identity before whitening: it is only a hint about another domain's."""
+TARGET_SCATTER = 0.7
+"""The most that the target's own scatter counts for in the whitening."""
+SAME_SCENE = 0.1
+"""Images are one scene within this share of the squared distance between two images of a class."""
+NEIGHBOURS = 10
+FEWEST_NEIGHBOURS = 3
+SMOOTHING_ROUNDS = 6
+TYPICAL_CLASS = 100
+"""The source images behind a class's mean, which set its sampling error."""
+
+# A reading
+FIRST_SHARPNESS = 5.0
+"""A first guess is soft, so that neighbours can outvote a scene."""
+SHARPNESS = 20.0
+ROUNDS = 4
+OWN_MEANS = 0.7
+"""The trust in the target's own class means, against the source's."""
+PRESENT = 0.2
+"""The part of an equal share at which a class counts as half present."""
+RARE = 0.05
+"""The prior of an empty class, relative to a common one's."""
+CONTRAST = 0.5
+"""How far apart the classes typically lie in a new domain, relative to the source."""
+DOMINANT = 0.65
+DOMINANT_TRIES = 3
+
+# The weights of the readings
+DECISIVENESS = 12.0
+"""The power of its separation that gives a reading's weight: 6% more separation, twice the weight."""
+MISFIT = 0.2
+"""How much it counts as noise that a class lies elsewhere than the source has it."""
+STRAYS = 0.03
+"""Keeps a few stray images from showing a large contrast between classes."""
+SMALL_SHIFT = 0.25
+"""The shift, in distances of a class from the centre, at which the target's place tells half of what it could."""
+STATED_MIX = 50.0
+"""The log weight that a reading loses by the squared Hellinger distance of its mix from the stated one."""
+CAUTION = 2.0
+"""The power of the unadapted model's probabilities in the labels, when the shift may be sampling error alone."""
+
+# The judge
+UNRELATED = 0.012
+"""The kinship under which images are unrelated to the source. At twice this, they are plainly related."""
+UNRELATED_FIT = 0.5
+"""The same for a trained backbone's fit, and for the consistency of a model with no statistics."""
+NARROW = 0.8
+"""A trained backbone whose source images have this cosine to their classes keeps little else of an image."""
+WEAK_SIGNAL = 0.115
+WEAK_FIT = 0.72
+"""Where the doubt is one half, on a frozen backbone and on a trained one."""
+STEEPNESS = 8.0
+UNSEEN = 0.08
+"""The least doubt. No grouping of the images shows errors such as ambiguous ones."""
+UNANCHORED = 0.7
+"""The doubt about a model with no statistics."""
+GUESSWORK = 3.0
+"""The power of the doubt that gives the share of guesses among the chances."""
+HEADROOM = 0.5
+"""The share of its estimated errors that a model may be free of."""
+MARGIN = 0.25
+"""The share of the judge's own possible errors by which a gain must exceed zero."""
+NEGLIGIBLE = 0.03
+COLLAPSED = 0.55
+ONE_CLASS = 1.2
+"""Predictions have collapsed under this share of the labels' classes, or this many on unrelated images."""
