@@ -21,7 +21,7 @@ def doubt(source: ClassStatistics, found: Weighed) -> float:
             return 1.0
     else:
         strength = _signal(found) / tuned.WEAK_SIGNAL
-    related = float(np.clip(_kinship(source, values) / tuned.UNRELATED - 1, 0, 1))
+    related = float(np.clip(_kinship(source, values) * max(found.separations) / tuned.UNRELATED - 1, 0, 1))
     return float(1 - related * (1 - tuned.UNSEEN) / (1 + max(strength, 0.1) ** -tuned.STEEPNESS))
 
 

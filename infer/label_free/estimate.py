@@ -71,7 +71,6 @@ class Judge:
         found = Weighed(layout, None if class_mix is None else class_mix[self._known])
         own = found.pseudo_labels(source)
         self._labels, self._scenes = self._known[own.probabilities.argmax(axis=1)], len(layout.values)
-        self._trained = source.specialised
 
         goals = own.probabilities
         if probabilities is not None:
@@ -97,7 +96,7 @@ class Judge:
         self.rival_mixes: dict[str, Floats] = {}
         """The class shares of the readings that it is torn between, where a stated mix would settle that."""
         if self.related and class_mix is None:
-            mixes = _rivals(found, 0.0 if self._trained else self._doubt - tuned.UNSEEN)
+            mixes = _rivals(found, 0.0 if source.specialised else self._doubt - tuned.UNSEEN)
             self.rival_mixes = {name: self._widened(mix) for name, mix in mixes.items()}
 
     def chances(self, predictions: Indices) -> Floats:
@@ -106,8 +105,8 @@ class Judge:
 
     def estimate(self, predictions: Indices) -> Estimate:
         value = min(1.0, float(self.chances(predictions).mean()))
-        # Where the labels are wrong the model may be right, and a backbone that has trained often is.
-        room = self._errors if self._trained else min(self._errors, tuned.HEADROOM * (1 - value))
+        # Where the labels are wrong, the model may be right.
+        room = min(self._errors, tuned.HEADROOM * (1 - value) + self._doubt - tuned.UNSEEN)
         sampling = _Z90 * math.sqrt(value * (1 - value) / self._scenes) + 1 / self._scenes
         low, high = value * (1 - self._doubt) - sampling, value + self.related * room + sampling
         return Estimate(value, max(0.0, low), min(1.0, high))

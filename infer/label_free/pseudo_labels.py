@@ -36,7 +36,8 @@ class Weighed:
         self.layout, self.readings = layout, dict(named for read in READINGS for named in read(layout))
         if class_mix is not None:
             self.readings.update(stated(layout, class_mix))
-        evidence = tuned.DECISIVENESS * np.log([_separation(layout, one) for one in self.readings.values()])
+        self.separations = [_separation(layout, one) for one in self.readings.values()]
+        evidence = tuned.DECISIVENESS * np.log(self.separations)
         if class_mix is not None:
             evidence += tuned.STATED_MIX * np.sqrt([self.mix(name) for name in self.readings]) @ np.sqrt(class_mix)
         self.weights = softmax(evidence[None])[0].astype(np.float32)
