@@ -7,7 +7,7 @@ from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.config.own_model import Model, OwnModel
 from uda.adapt.storage.record import open_run
 from uda.images import ImageSet, ReadOptions
-from uda.infer.label_free.scores import Score, ranked, score_records
+from uda.infer.label_free.scores import Score, Scored, ranked, score_records
 from uda.infer.predictor import Predictor
 from uda.progress import SILENT, Reporter
 
@@ -20,14 +20,14 @@ def score(
     options: ReadOptions | None = None,
     reporter: Reporter = SILENT,
 ) -> list[Score]:
-    """Score each model on unlabelled images, best first. The defaults are the latest run and its target."""
+    """Score each model on unlabelled images, in order of `rank`. The defaults are the latest run and its target."""
     listed = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     found = [model if isinstance(model, OwnModel) else find_model(model, reporter) for model in listed or [None]]
     images = unlabelled(target, [model for model in found if isinstance(model, Path)], options, reporter)
     return ranked(_score(model, images, device, reporter) for model in found)
 
 
-def _score(model: Path | OwnModel, images: ImageSet, device: str, reporter: Reporter) -> Score:
+def _score(model: Path | OwnModel, images: ImageSet, device: str, reporter: Reporter) -> Scored:
     if isinstance(model, Path) and (model.is_file() or open_run(model).of_modules):
         predictor = Predictor(model, device=device)
         metadata, records = predictor.metadata, predictor.records(images)

@@ -42,4 +42,4 @@ def taught_statistics(problem: Problem, candidate: Candidate) -> ClassStatistics
             return source
         embeddings = np.concatenate([embeddings, source.means[absent] + judged.judge.pseudo_labels.shift])
         labels = np.concatenate([labels, absent])
-    return ClassStatistics.of(embeddings, labels, specialised=problem.plan.specialised)
+    return judged.vouch(ClassStatistics.of(embeddings, labels, specialised=problem.plan.specialised))

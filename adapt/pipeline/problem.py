@@ -1,6 +1,6 @@
 """What every candidate is trained from, and what a candidate is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from uda.adapt.data.features import Features
 from uda.adapt.pipeline.hints import Hints
 from uda.adapt.pipeline.judges import new_judge
 from uda.adapt.pipeline.judges.protocol import TargetJudge
-from uda.adapt.pipeline.plan import Plan
+from uda.adapt.pipeline.plan import Mode, Plan
 from uda.adapt.storage.trained import readout
 from uda.adapt.training.loop import Trainer
 from uda.infer.label_free.pseudo_labels import MOST_IMAGES
@@ -21,6 +21,8 @@ from uda.models.network import Tail
 
 # With trainable stages the source is embedded again and again, so fewer of its images are used.
 _SOURCE_IMAGES, _SOURCE_IMAGES_TUNED = 50_000, 2000
+_UNCHECKED = (0.0, 1.0)
+"""All that can be vouched for when a backbone has trained on the target with no judge from before."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Judged:
     @cached_property
     def predictions(self) -> Indices:
         return self.outputs.probabilities.argmax(axis=1)
+
+    def vouch(self, statistics: ClassStatistics) -> ClassStatistics:
+        """Mark statistics that have learnt from these predictions, so that they cannot later be taken for proof."""
+        estimate = self.judge.estimate(self.predictions)
+        return replace(statistics, vouched=(estimate.low, estimate.value))
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,8 @@ class Problem:
             source = self.embed(self.known)
             labels, specialised = self.known.labels.numpy(), self.plan.specialised
             statistics = stored or ClassStatistics.of(source.numpy(), labels, specialised=specialised)
+            if self.plan.mode is Mode.UNGUARDED and self.plan.trains_backbone:
+                statistics = replace(statistics, vouched=_UNCHECKED)
         if self.target:
             with self.trainer.reporter.task("Judging the model on the target"):
                 outputs = self.outputs(self.model, self.embed(self.judged_target))

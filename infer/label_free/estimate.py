@@ -120,7 +120,9 @@ class Judge:
     def compare(self, before: Indices, after: Indices) -> Gain:
         value, changed = float((self.chances(after) - self.chances(before)).mean()), float((before != after).mean())
         margin = tuned.MARGIN * self._errors + 1 / self._scenes
-        low, high = max(-changed, value - margin), min(changed, value + margin)
+        # `better` is a promise, so it must also survive the doubtful changes having gone the wrong way.
+        low = max(-changed, value - margin - 2 * (self._doubt - tuned.UNSEEN) * changed)
+        high = min(changed, value + margin)
         if changed < tuned.NEGLIGIBLE:
             return Gain("negligible", value, low, high, changed)
         return Gain("better" if low > 0 else "harmful" if high < 0 else "unclear", value, low, high, changed)

@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from uda.images import check_readable
 from uda.infer.label_free.estimate import Estimate, Judge
 from uda.infer.label_free.pseudo_labels import MOST_IMAGES
-from uda.infer.label_free.statistics import ClassStatistics
+from uda.infer.label_free.statistics import ClassStatistics, Indices
 from uda.infer.outputs import Classified
 
 Entry = TypeVar("Entry", bound=tuple[Any, ...])
@@ -40,11 +41,25 @@ class Score:
     class_shares: dict[str, float]
     least_smooth: list[RoughImage]
     skipped: list[tuple[str, str]]
+    rank: int = 1
+    """One more than the number of models that are clearly better. Models that cannot be told apart may share it."""
+    tied_with: list[str] = field(default_factory=list)
+    """The other models that it cannot be told from without labels."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A score, with what it takes to compare its model with another, image by image."""
+
+    score: Score
+    judge: Judge
+    predictions: Indices
+    images: list[int]
 
 
 def score_records(
     model: str, records: Iterable[Classified], classes: list[str], statistics: ClassStatistics | None
-) -> Score:
+) -> Scored:
     """Score a stream in bounded memory."""
     counts, sums = np.zeros(len(classes), np.int64), np.zeros(3)
     skipped: list[tuple[str, str]] = []
@@ -68,7 +83,7 @@ def score_records(
     probabilities, embeddings = np.stack([entry[2] for entry in sample]), np.stack([entry[3] for entry in sample])
     judge, predictions = Judge(statistics, embeddings, probabilities), probabilities.argmax(axis=1)
     gaussian, fast, virtual = (sums / count).tolist()
-    return Score(
+    score = Score(
         model,
         gaussian,
         None if np.isnan(fast) else fast,
@@ -81,11 +96,32 @@ def score_records(
         [RoughImage(name, classes[label], lsd) for lsd, name, label in sorted(rough, reverse=True)],
         skipped,
     )
+    return Scored(score, judge, predictions, [entry[0] for entry in sample])
 
 
-def ranked(scores: Iterable[Score]) -> list[Score]:
-    """Best first. LSD only breaks ties, because a model that has collapsed can be very smooth."""
-    return sorted(scores, key=lambda score: (score.collapsed, -score.estimated_accuracy.value, score.lsd))
+def ranked(models: Iterable[Scored]) -> list[Score]:
+    """Best first, as far as that can be told. LSD only breaks ties: a model that has collapsed can be very smooth."""
+    order = sorted(models, key=lambda one: (one.score.collapsed, -one.score.estimated_accuracy.value, one.score.lsd))
+    beats = np.array([[_beats(one, other) for other in order] for one in order])
+    tied = ~(beats | beats.T | np.eye(len(order), dtype=bool))
+    scores = [
+        replace(one.score, rank=1 + int(above), tied_with=[other.score.model for other in compress(order, ties)])
+        for one, above, ties in zip(order, beats.sum(axis=0), tied, strict=True)
+    ]
+    return sorted(scores, key=lambda score: score.rank)
+
+
+def _beats(one: Scored, other: Scored) -> bool:
+    """A judge favours the model whose embeddings it has, so where the intervals overlap both judges must agree."""
+    ours, theirs = one.score, other.score
+    if ours.collapsed != theirs.collapsed:
+        return theirs.collapsed
+    if ours.estimated_accuracy.low > theirs.estimated_accuracy.high:
+        return True
+    paired = one.images == other.images and list(ours.class_shares) == list(theirs.class_shares)
+    return paired and all(
+        judge.compare(other.predictions, one.predictions).kind == "better" for judge in (one.judge, other.judge)
+    )
 
 
 def _keep_largest(heap: list[Entry], entry: Entry, most: int) -> None:

@@ -48,7 +48,7 @@ CAUTION = 2.0
 
 # The judge
 UNRELATED = 0.012
-"""The kinship times separation under which images are unrelated to the source. At twice this, they are plainly related."""
+"""Images whose kinship times separation is under this are unrelated to the source. At twice it, they are related."""
 UNRELATED_FIT = 0.5
 """The same for a trained backbone's fit, and for the consistency of a model with no statistics."""
 NARROW = 0.8

@@ -43,4 +43,7 @@ def train(problem: Problem, earlier: Sequence[Candidate]) -> Candidate | None:
     problem.trainer.fit("Adapting", model, recipe, problem.source, target, [teacher, *plan.methods], stage=1)
     # A backbone can make any labels look tidy, so the judge from before it trained on them stays.
     name = plan.recipe.method if plan.methods else "pseudo-labels"
-    return problem.candidate(name, stored if frozen else None, start.judge)
+    adapted = problem.candidate(name, stored if frozen else None, start.judge)
+    if not frozen and adapted.statistics and adapted.on_target:
+        return replace(adapted, statistics=adapted.on_target.vouch(adapted.statistics))
+    return adapted
