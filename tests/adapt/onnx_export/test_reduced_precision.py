@@ -202,7 +202,7 @@ def test_the_last_export_is_served_and_the_fp32_file_is_never_replaced(run):
 
 def test_rows_are_not_resumed_in_another_precision(run, patterns, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("uda.infer.output.writers.atomic_path", lambda path: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("uda.infer.output.writers.sealed_path", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
         predict(patterns.target, run, "out.csv")
     export(run, precision="int8")
     with pytest.raises(InputError, match="another model"):
