@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from uda.adapt.pipeline.problem import Candidate, Problem
-from uda.adapt.training.calibration import Seen, fit_confidence
+from uda.adapt.training.calibration import FITTED_IMAGES, Seen, fit_confidence
 from uda.infer.label_free.statistics import ClassStatistics, Floats
 
 
@@ -18,9 +18,10 @@ def calibrate(problem: Problem, candidate: Candidate) -> None:
         return torch.cat([head.classifier(batch).cpu() for batch in batches]).numpy()
 
     if problem.known and candidate.source_embeddings is not None:
-        values = logits(candidate.source_embeddings, source=True)
-        right = values.argmax(axis=1) == problem.known.labels.numpy()
-        source = Seen(candidate.source_embeddings.numpy(), values, right.astype(np.float32))
+        embeddings = candidate.source_embeddings[:FITTED_IMAGES]
+        values = logits(embeddings, source=True)
+        right = values.argmax(axis=1) == problem.known.labels[:FITTED_IMAGES].numpy()
+        source = Seen(embeddings.numpy(), values, right.astype(np.float32))
     if judged := candidate.on_target:
         values = logits(torch.from_numpy(judged.outputs.embedding), source=False)
         target = Seen(judged.outputs.embedding, values, judged.judge.chances(judged.predictions))

@@ -10,7 +10,8 @@ from scipy.optimize import isotonic_regression
 from uda.infer.label_free.statistics import Floats, class_sums, unit
 from uda.models.confidence import KNOTS, PROTOTYPES, Confidence, margins
 
-_IMAGES = 2000  # of each side
+FITTED_IMAGES = 2000
+"""Of each side, to learn what is familiar."""
 _GROUP = 4  # the fewest images in a prototype, so that none holds the features of one
 _FAMILIAR = 0.97  # the share of a side's own images that are within reach
 _ROUNDING = 0.015  # the cosine distance by which int8 moves an embedding, with room to spare
@@ -38,7 +39,7 @@ def fit_confidence(
     embeddings, logits = (torch.from_numpy(part).float() for part in sides[-1][:2])
     confidence = Confidence(embeddings.shape[1])
     confidence.has_unknown.fill_(unknown)
-    values = [np.unique(unit(side.embeddings[:_IMAGES].astype(np.float32)), axis=0) for side in sides]
+    values = [np.unique(unit(side.embeddings[:FITTED_IMAGES].astype(np.float32)), axis=0) for side in sides]
     _place_prototypes(confidence, values)
     if empty is not None:
         confidence.emptiness.copy_(torch.from_numpy(_emptiness(values, unit(empty.astype(np.float32)))))
