@@ -102,6 +102,12 @@ def batch_norm_head(embedding_width: int, classes: int) -> Head:
     return Head(neck, BOTTLENECK, nn.Linear(BOTTLENECK, classes))
 
 
+def wide_head(embedding_width: int, classes: int) -> Head:
+    """MDD's: a bottleneck of 1,024 with dropout, and a classifier with a hidden layer."""
+    neck = nn.Sequential(nn.Linear(embedding_width, 1024), nn.BatchNorm1d(1024), nn.ReLU(), nn.Dropout(0.5))
+    return Head(neck, 1024, nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Dropout(0.5), nn.Linear(1024, classes)))
+
+
 def direct_head(classifier: Callable[[int, int], nn.Module], embedding_width: int, classes: int) -> Head:
     """No neck: g is the backbone's own embedding, as in SRDA."""
     return Head(nn.Identity(), embedding_width, classifier(embedding_width, classes))
@@ -110,6 +116,7 @@ def direct_head(classifier: Callable[[int, int], nn.Module], embedding_width: in
 HEADS: dict[str, Callable[[int, int], Head]] = {
     "bottleneck": BottleneckHead,
     "batch-norm": batch_norm_head,
+    "wide": wide_head,
     "linear": partial(direct_head, nn.Linear),
     "digits": partial(direct_head, digits_classifier),
     "svhn": partial(direct_head, svhn_classifier),

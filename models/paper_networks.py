@@ -1,4 +1,4 @@
-"""The papers' own networks. SRDA takes its three small ones from MCD (Saito et al. 2018).
+"""The papers' own networks: SRDA's three, from MCD (Saito et al. 2018), and the Transfer Learning Library's LeNet.
 
 A layer that batch norm follows has no bias, and ReLU comes after max pooling. Neither changes the function.
 """
@@ -62,6 +62,16 @@ def signs_extractor(image_size: int) -> nn.Module:
         nn.Sequential(Centre(), _block(_padded(3, 96, 5), nn.MaxPool2d(2))),
         nn.Sequential(_block(_padded(96, 144, 3), nn.MaxPool2d(2)), _block(_padded(144, 256, 5), nn.MaxPool2d(2))),
         nn.Flatten(),
+    )
+
+
+def lenet_extractor(image_size: int) -> nn.Module:
+    """500 features, from a dense layer. Whole channels drop out, so that too may come after the pooling."""
+    return nn.Sequential(
+        nn.Sequential(Centre(grey=True), nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Sequential(nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.Dropout2d(0.5), nn.ReLU()),
+        nn.Flatten(),
+        nn.Sequential(nn.Linear(50 * (image_size // 4 - 3) ** 2, 500), nn.ReLU(), nn.Dropout(0.5)),
     )
 
 

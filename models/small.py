@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from uda.models.paper_networks import digits_extractor, signs_extractor, svhn_extractor
+from uda.models.paper_networks import digits_extractor, lenet_extractor, signs_extractor, svhn_extractor
 
 
 class SmallNetwork(NamedTuple):
@@ -49,6 +49,7 @@ SMALL_CNN = "small-cnn"
 SMALL_NETWORKS = {
     SMALL_CNN: SmallNetwork(_small_cnn, 32),
     "digits-cnn": SmallNetwork(digits_extractor, 28),
+    "lenet": SmallNetwork(lenet_extractor, 28),
     "svhn-cnn": SmallNetwork(svhn_extractor, 32),
     "signs-cnn": SmallNetwork(signs_extractor, 40),
 }

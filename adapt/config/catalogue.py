@@ -27,4 +27,7 @@ RECIPE_SUMMARIES = {
     "srda-visda": "SRDA on VisDA-2017: ResNet-101, 15 epochs. Wants a GPU.",
     "srda-office": "SRDA on Office-31: ResNet-101, 50 epochs. Wants a GPU.",
     "daln": "DALN on Office-31, Office-Home or ImageCLEF: ResNet-50, 10,000 steps. Wants a GPU.",
+    "dann-digits": "DANN on MNIST and USPS, as the Transfer Learning Library runs it: LeNet, 50,000 steps.",
+    "cdan-digits": "The same for CDAN.",
+    "mdd-digits": "The same for MDD, which has a wider head.",
 }

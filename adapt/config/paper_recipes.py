@@ -59,6 +59,23 @@ DALN = replace(
     discriminator_width=1024,
 )
 
+# The Transfer Learning Library's, whose schedules count steps: a shorter run is the beginning of the full one.
+DANN_DIGITS = replace(
+    SRDA_DIGITS,
+    method="dann",
+    backbone="lenet",
+    head="batch-norm",
+    steps=50_000,
+    epochs=1,
+    joint_batches=True,
+    optimiser="sgd",
+    learning_rate=0.01,
+    weight_decay=1e-3,
+    schedule="inverse",
+    schedule_steps=10_000,
+    discriminator_width=1024,
+)
+
 PAPER_RECIPES = {
     "srda-digits": SRDA_DIGITS,
     "srda-svhn": replace(SRDA_DIGITS, backbone="svhn-cnn", head="svhn"),
@@ -66,4 +83,7 @@ PAPER_RECIPES = {
     "srda-visda": SRDA_VISDA,
     "srda-office": replace(SRDA_VISDA, epochs=50, learning_rate=1e-3),
     "daln": DALN,
+    "dann-digits": DANN_DIGITS,
+    "cdan-digits": replace(DANN_DIGITS, method="cdan"),
+    "mdd-digits": replace(DANN_DIGITS, method="mdd", head="wide", weight_decay=5e-4, schedule="inverse-slow"),
 }

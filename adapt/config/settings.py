@@ -19,6 +19,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
     "trapezoid": lambda progress: min(0.02 + progress / 0.05, 1.0, (1 - progress) / 0.5),
     "inverse": lambda progress: math.pow(1 + 10 * progress, -0.75),
+    "inverse-slow": lambda progress: math.pow(1 + 2 * progress, -0.75),
     "constant": lambda progress: 1.0,
 }
 """From the progress to the share of the learning rate in use."""
@@ -26,6 +27,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 _RANGES = {
     "image_size": (16, 1024),
     "steps": (1, 10**9),
+    "schedule_steps": (1, 10**9),
     "epochs": (1, 10**6),
     "source_images": (1, 10**12),
     "batch_size": (2, 8192),
@@ -70,7 +72,8 @@ class Recipe:
     learning_rate: float = 1.5e-3
     backbone_rate: float = 1.0
     weight_decay: float = 0.05
-    schedule: Literal["cosine", "trapezoid", "inverse", "constant"] = "cosine"
+    schedule: Literal["cosine", "trapezoid", "inverse", "inverse-slow", "constant"] = "cosine"
+    schedule_steps: int | None = None
     label_smoothing: float = 0.1
     compile: bool = False
 
@@ -90,6 +93,8 @@ class Recipe:
             low, high = _RANGES.get(name, (-math.inf, math.inf))
             if isinstance(value, int | float) and not low <= value <= high:
                 raise InputError(f"The setting '{name}' must be from {low:g} to {high:g}, not {value}.")
+        if self.schedule_steps and not SCHEDULES[self.schedule](1.0):
+            raise InputError(f"The schedule '{self.schedule}' ends with the run, so it takes no 'schedule_steps'.")
 
     def steps_for(self, images: int) -> int:
         return self.steps or math.ceil(self.epochs * images / self.batch_size)

@@ -57,7 +57,7 @@ class Step:
     model: Tail
     recipe: Recipe
     progress: float
-    """From 0 at the first step towards 1 at the last."""
+    """From 0 at the first step towards 1 at the last, or past 1 after the recipe's `schedule_steps`."""
     source_inputs: Tensor
     labels: Tensor
     target_inputs: Tensor

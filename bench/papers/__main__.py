@@ -27,6 +27,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="in place of the suite's")
     parser.add_argument("--config", type=Path, help="a TOML file of settings, in place of the suite's")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--bf16", action="store_true", help="multiply matrices in bf16, on a CPU that has it")
     parser.add_argument("--out", type=Path, default=Path("runs/papers"), help="results that are here are not run again")
     parser.add_argument("--no-training", action="store_true", help="report only the results that are in --out")
     return parser.parse_args(arguments)
@@ -50,11 +51,14 @@ def run(options: argparse.Namespace) -> None:
     if options.steps is not None:
         settings["steps"] = options.steps
 
+    if options.bf16:
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     lab = Lab(options.data, options.out, options.device, train=not options.no_training)
     results = []
     for row in rows:
         varied = {**settings, "method": row.method, **row.settings}
-        experiments = [Experiment(pair, suite.recipe, varied, row.target_images) for pair in suite.pairs]
+        recipe = suite.recipe.format(method=row.method)
+        experiments = [Experiment(pair, recipe, varied, row.target_images, suite.epoch_steps) for pair in suite.pairs]
         results.append((row, {experiment.pair.name: lab.measure(experiment) for experiment in experiments}))
     text, name = table(study, suite, results), f"{options.study}-{suite_name}"
     (options.out / f"{name}.md").write_text(text, encoding="utf-8")

@@ -49,6 +49,8 @@ class Experiment:
     settings: Mapping[str, Any]
     target_images: int | None = None
     """Adapt to only this many of the target's images."""
+    epoch_steps: int | None = None
+    """Score on the whole test set after every so many steps."""
 
     @property
     def resolved(self) -> Recipe:
@@ -57,7 +59,7 @@ class Experiment:
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for two experiments that train the same model, so that tables and studies share their runs."""
-        return self.pair, self.resolved, self.target_images
+        return self.pair, self.resolved, self.target_images, self.epoch_steps
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Measurement:
     lsd: float
     curve: list[list[float]] = field(default_factory=list)
     """Progress, accuracy and LSD along the run, on a sample of the test images."""
+    epochs: list[float] = field(default_factory=list)
+    """Accuracy after each whole epoch. Choosing among them takes target labels, so only a benchmark can."""
 
 
 class Lab:
@@ -119,14 +123,19 @@ class Lab:
         target = target.sample(experiment.target_images or len(target))
         sample = test.subset(torch.arange(min(_CURVE_IMAGES, len(test))))
         curve: list[list[float]] = []
+        epochs: list[float] = []
+        steps = recipe.steps_for(max(len(source), len(target)))
 
         def watch(model: Tail, progress: float) -> None:
+            if experiment.epoch_steps and round(progress * steps) % experiment.epoch_steps == 0:
+                epochs.append(self._score(model, test, recipe.epsilon)[0])
+                print(f"{pair.name} {recipe.method}, epoch {len(epochs)}: {epochs[-1]:.2f}", file=sys.stderr)
             if progress * _CURVE_POINTS >= len(curve) + 1:
                 curve.append([progress, *self._score(model, sample, recipe.epsilon)])
 
         model = network.tail()
         Trainer(self._device, watch=watch).fit("Training", model, recipe, source, target, find_methods(recipe.method))
-        return Measurement(*self._score(model, test, recipe.epsilon), curve)
+        return Measurement(*self._score(model, test, recipe.epsilon), curve, epochs)
 
     def _read(self, network: Network, folder: str, role: str) -> Features:
         key = (folder, role, replace(network.architecture, head=""))

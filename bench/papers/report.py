@@ -24,6 +24,13 @@ def table(study: Study, suite: Suite, results: Results) -> str:
     if study.plot == "curves":
         lines = [[f"`{row.method}`", *(_correlation(found[pair]) for pair in pairs)] for row, found in results]
         return _markdown(["Rank correlation", *pairs], lines)
+    if suite.epoch_steps:
+        lines = [
+            [f"`{row.method}`", pair, *_last_and_best(found[pair], suite.published.get(row.method, {}).get(pair))]
+            for row, found in results
+            for pair in pairs
+        ]
+        return _markdown(["Method", "Pair", "Epochs", "Last step", "Best epoch"], lines)
     lines = []
     for row, found in results:
         figures = {pair: result.accuracy if result else math.nan for pair, result in found.items()}
@@ -89,6 +96,13 @@ def _correlation(result: Measurement | None) -> str:
         return _MISSING
     _, accuracy, lsd = zip(*result.curve, strict=True)
     return f"{spearmanr(lsd, accuracy).statistic:.2f}" if len(set(accuracy)) > 1 else "undefined"
+
+
+def _last_and_best(result: Measurement | None, published: float | None) -> list[str]:
+    if not result:
+        return ["", _MISSING, _cell(math.nan, published)]
+    best = max(result.epochs, default=math.nan)
+    return [str(len(result.epochs)), _cell(result.accuracy, None), _cell(best, published)]
 
 
 def _cell(figure: float, published: float | None) -> str:

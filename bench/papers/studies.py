@@ -51,6 +51,7 @@ STUDIES = {
     "methods": Study(
         "Every method", "digits", _each("source-only", "daln", *_BASELINES, *_SRDA, *_ON_IMAGES, "daln-frobenius")
     ),
+    "adversarial": Study("DANN, CDAN and MDD as published", "digits-tllib", _each("dann", "cdan", "mdd")),
     "seeds": Study(
         "SRDA-G over three seeds", "digits", [Row("srda-g", "", str(n), {"seed": n}) for n in range(3)], axis="Seed"
     ),

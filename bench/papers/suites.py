@@ -11,9 +11,12 @@ from .lab import Pair
 class Suite:
     pairs: Sequence[Pair]
     recipe: str
+    """`{method}` in it stands for the method's name."""
     settings: Mapping[str, Any]
     published: Mapping[str, Mapping[str, float]]
     """By method, then by the pair's name or `Mean`."""
+    epoch_steps: int | None = None
+    """Where the published figures are for the best epoch, how long one is."""
 
 
 _DIGIT_PAIRS = [
@@ -68,6 +71,7 @@ _PUBLISHED_OFFICE = {
 }
 
 DIGITS = Suite(_DIGIT_PAIRS, "srda-digits", {"steps": 2000}, _PUBLISHED_DIGITS)
+DIGITS_TLLIB = Suite(_DIGIT_PAIRS, "{method}-digits", {}, _PUBLISHED_DIGITS, epoch_steps=2500)
 OFFICE_FULL = Suite(_OFFICE_PAIRS, "daln", {}, _PUBLISHED_OFFICE)
 OFFICE = replace(
     OFFICE_FULL,
@@ -75,4 +79,10 @@ OFFICE = replace(
 )
 OFFICE_GUARDED = replace(OFFICE_FULL, recipe="default", settings={"backbone": "resnet50.tv_in1k", "tune": "head"})
 
-SUITES = {"digits": DIGITS, "office": OFFICE, "office-guarded": OFFICE_GUARDED, "office-full": OFFICE_FULL}
+SUITES = {
+    "digits": DIGITS,
+    "digits-tllib": DIGITS_TLLIB,
+    "office": OFFICE,
+    "office-guarded": OFFICE_GUARDED,
+    "office-full": OFFICE_FULL,
+}

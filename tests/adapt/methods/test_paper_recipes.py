@@ -74,3 +74,18 @@ def test_the_benchmark_gives_what_adapt_gives_and_trains_nothing_twice(patterns,
     assert f"| `srda-g` | {100 * sum(right) / len(right):.1f} (94.8) |" in table
     lsd = sum(record.outputs.lsd for record in records) / len(records)
     assert json.loads(line)["result"]["lsd"] == pytest.approx(lsd, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["dann", "mdd"])
+def test_a_short_digit_run_is_the_beginning_of_a_long_one(method, patterns, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench.papers.lab import Experiment, Lab, Pair
+
+    lab, pair = Lab(patterns.source.parent, tmp_path, "cpu"), Pair("", "source", "target", "labelled")
+    settings = {"batch_size": 4, "discriminator_width": 8}
+    short, long = (
+        lab.measure(Experiment(pair, f"{method}-digits", settings | {"steps": steps}, epoch_steps=10))
+        for steps in (10, 20)
+    )
+    assert long.epochs == [short.accuracy, long.accuracy]
+    assert short.lsd in [lsd for _, _, lsd in long.curve]
