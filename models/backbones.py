@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from uda.errors import InputError, RunError
 from uda.models.small import SMALL_NETWORKS
-from uda.models.stages import chained_stages, transformer_stages
+from uda.models.stages import chained_stages, rotary_stages, transformer_stages
 from uda.models.weight_files import load_whole, read_state, unwrapped
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_IMAGE_SIZE = 224
 TORCHVISION = "torchvision:"
+INCEPTIONS = {f"{TORCHVISION}googlenet": ("aux1", "aux2"), f"{TORCHVISION}inception_v3": ("AuxLogits",)}
+"""Each with its auxiliary classifiers. Their published weights take values from -1 to 1."""
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -47,11 +49,12 @@ class Backbone(nn.Module):
         super().__init__()
         self.model, self.normalise = model.eval(), normalise
         example = torch.linspace(0, 1, 3 * image_size**2).view(1, 3, image_size, image_size)
-        self.is_transformer = f"{type(model).__module__}.{type(model).__name__}" == (
-            "timm.models.vision_transformer.VisionTransformer"
-        )
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        self.is_transformer = kind == "timm.models.vision_transformer.VisionTransformer"
         if self.is_transformer:
             first, *rest = transformer_stages(model, with_mean_patch=not as_it_is)
+        elif kind == "timm.models.eva.Eva":
+            first, *rest = rotary_stages(model, example)
         else:
             first, *rest = [model] if whole else chained_stages(model, example)
         # A plain list: the stages share the model's weights, which are saved once, under the model's own keys.
@@ -150,14 +153,22 @@ def _torchvision_backbone(
 ) -> tuple[nn.Module, Normalise]:
     from torchvision import models
 
-    model = models.get_model(name.removeprefix(TORCHVISION), weights="DEFAULT" if pretrained and not weights else None)
+    # With pretrained weights an Inception would rescale its input once more, which no saved weight records.
+    options = {"transform_input": False, "init_weights": False} if name in INCEPTIONS else {}
+    published = "DEFAULT" if pretrained and not weights else None
+    model = models.get_model(name.removeprefix(TORCHVISION), weights=published, **options)
+    auxiliary = INCEPTIONS.get(name, ())
+    if auxiliary:  # these extra classifiers need large images, and make training return a tuple
+        model.aux_logits = False
+        for path in auxiliary:
+            setattr(model, path, None)
     linear = [path for path, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     if not linear:
         raise InputError(f"{name} does not end in a linear classifier, so it cannot serve as a backbone.")
     model.set_submodule(linear[-1], nn.Identity())
     if weights is not None:
-        load_whole(model, unwrapped(read_state(weights), model), _dropped(model))
-    return model, Normalise(*IMAGENET)
+        load_whole(model, unwrapped(read_state(weights), model), _dropped(model) + auxiliary)
+    return model, Normalise((0.5,) * 3, (0.5,) * 3) if auxiliary else Normalise(*IMAGENET)
 
 
 def _dropped(model: nn.Module) -> tuple[str, ...]:

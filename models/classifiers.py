@@ -11,7 +11,16 @@ from torch import Tensor, nn
 
 from uda.errors import InputError
 from uda.images import Resize
-from uda.models.backbones import IMAGENET, TORCHVISION, Backbone, Normalise, check_backbone, first_paragraph, timm_model
+from uda.models.backbones import (
+    IMAGENET,
+    INCEPTIONS,
+    TORCHVISION,
+    Backbone,
+    Normalise,
+    check_backbone,
+    first_paragraph,
+    timm_model,
+)
 from uda.models.heads import Head
 from uda.models.small import SMALL_NETWORKS
 from uda.models.tuned_heads import TwoClasses, make_head_plain, with_its_head
@@ -19,8 +28,6 @@ from uda.models.weight_files import load_whole, read_state, unwrapped
 
 OWN_HEAD = "own"
 MAX_WIDTH = 8192
-# Their pretrained forms rescale the input once more, and no weight says whether a saved one does.
-_AMBIGUOUS = (f"{TORCHVISION}googlenet", f"{TORCHVISION}inception_v3")
 
 
 class Preprocessing(NamedTuple):
@@ -32,7 +39,7 @@ class Preprocessing(NamedTuple):
 def usual_preprocessing(name: str) -> Preprocessing:
     """What the library evaluates the model `name` with."""
     check_backbone(name)
-    if name in SMALL_NETWORKS or name in _AMBIGUOUS:
+    if name in SMALL_NETWORKS or name in INCEPTIONS:  # no weight says whether an Inception rescales its input
         raise InputError(f"A file of weights is not enough to rebuild {name}. In Python, pass it as OwnModules.")
     if name.startswith(TORCHVISION):
         from torchvision import models

@@ -2,6 +2,8 @@
 
 import copy
 from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ class _Call(nn.Module):
         super().__init__()
         self.view, self.method = copy.copy(model), method
         self.view._modules = OrderedDict(
-            (name, layer if name in layers or layer is None else nn.Identity())
+            (name, layer if name in layers or layer is None else nn.Sequential())
             for name, layer in model._modules.items()
         )
         if not with_tokens:
@@ -34,6 +36,19 @@ class _WithMeanPatch(nn.Module):
         return torch.cat([self.pool(tokens), tokens[:, self.first_patch :].mean(dim=1)], dim=1)
 
 
+class _Rotated(nn.Module):
+    """A block of an EVA, with the rotary position embedding that the whole model hands it."""
+
+    def __init__(self, block: nn.Module, rope: Tensor | None) -> None:
+        super().__init__()
+        self.block = block
+        self.register_buffer("rope", rope, persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        result: Tensor = self.block(tokens, rope=self.rope)
+        return result
+
+
 def transformer_stages(model: nn.Module, *, with_mean_patch: bool) -> list[nn.Module]:
     """The patch embedding, then each block of a timm `VisionTransformer`. The last block also pools.
 
@@ -46,6 +61,18 @@ def transformer_stages(model: nn.Module, *, with_mean_patch: bool) -> list[nn.Mo
         pool = _WithMeanPatch(pool, getattr(model, "num_prefix_tokens", 1))
     *blocks, last = model.get_submodule("blocks").children()
     return [stem, *blocks, nn.Sequential(last, model.get_submodule("norm"), pool)]
+
+
+@torch.no_grad()
+def rotary_stages(model: Any, example: Tensor) -> list[nn.Module]:
+    """The same for timm's `Eva`, the class of EVA-02 and DINOv3 too. One that learns its rotations stays whole."""
+    if model.rope is not None and any(True for _ in model.rope.parameters()):
+        return [model]
+    _, rope = model._pos_embed(model.patch_embed(example))
+    stem = _Call(model, "forward_features", ("patch_embed", "pos_drop", "rope", "norm_pre"), with_tokens=True)
+    pool = _Call(model, "forward_head", ("attn_pool", "fc_norm"), with_tokens=False)
+    *blocks, last = (_Rotated(block, rope) for block in model.blocks)
+    return _if_the_same([stem, *blocks, nn.Sequential(last, model.norm, pool)], model, example)
 
 
 def chained_stages(model: nn.Module, example: Tensor) -> list[nn.Module]:
@@ -62,9 +89,13 @@ def chained_stages(model: nn.Module, example: Tensor) -> list[nn.Module]:
             stages[-1].append(layer)
         if name == "avgpool":  # torchvision flattens here, outside any layer
             stages[-1].append(nn.Flatten())
-    with torch.no_grad():
-        try:
-            same = torch.equal(nn.Sequential(*stages).eval()(example), model(example))
-        except (RuntimeError, TypeError, ValueError, AssertionError):
-            same = False
+    return _if_the_same(stages, model, example)
+
+
+@torch.no_grad()
+def _if_the_same(stages: Sequence[nn.Module], model: nn.Module, example: Tensor) -> list[nn.Module]:
+    try:
+        same = torch.equal(nn.Sequential(*stages).eval()(example), model(example))
+    except (RuntimeError, TypeError, ValueError, AssertionError):
+        same = False
     return [*stages] if same else [model]

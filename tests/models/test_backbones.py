@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import safetensors.torch
 import timm
@@ -7,7 +9,7 @@ from torch import nn
 
 from uda.images import InputError, Resize, RunError
 from uda.models.architecture import Architecture
-from uda.models.backbones import create_backbone
+from uda.models.backbones import IMAGENET, create_backbone
 from uda.models.network import Network, to_unit_range
 
 IMAGES = torch.randint(256, (3, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -68,3 +70,32 @@ def test_a_failed_download_says_what_to_do(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(RunError, match="--backbone-weights FILE"):
         create_backbone("resnet18.a1_in1k", 64, pretrained=True)
+
+
+@pytest.mark.parametrize("name", ["eva02_tiny_patch14_224", "vit_small_patch16_dinov3"])
+def test_eva_and_dinov3_are_cut_into_blocks(name, monkeypatch):
+    monkeypatch.setattr(timm, "create_model", partial(timm.create_model, depth=3))
+    network = Network(Architecture(name, "bottleneck", Resize(64), 2), 5)
+    prefix, tail, backbone = network.prefix(), network.tail(), network.backbone
+    assert set(prefix.parameters()) ^ set(tail.parameters()) == set(network.parameters())
+    assert set(backbone.model.blocks[1:].parameters()) < set(tail.parameters())
+    assert torch.equal(tail.embed(prefix(IMAGES)), backbone.model(backbone.normalise(to_unit_range(IMAGES))))
+
+
+@pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
+def test_an_inception_is_the_published_network_however_it_is_built(name, monkeypatch):
+    published = torchvision.models.get_model(name, transform_input=True, init_weights=False)
+    for layer in published.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1  # or an untrained network's output hardly depends on its input
+    images = nn.functional.interpolate(to_unit_range(IMAGES), 299 if name == "inception_v3" else 96)[:2]
+    normalised = torchvision.transforms.Normalize(*IMAGENET)(images)
+    with torch.no_grad():
+        published(normalised)
+        state, published.fc = published.state_dict(), nn.Identity()
+        monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+        first, again = (create_backbone(f"torchvision:{name}", 96, pretrained=choice) for choice in (True, False))
+        again.load_state_dict(first.state_dict())
+        stages = nn.Sequential(*again.stages)
+        assert torch.allclose(stages(images), published.eval()(normalised), atol=0.02)
+        assert stages.train()(images[..., :96, :96]).shape == (2, again.width)
