@@ -10,6 +10,7 @@ from uda.cli import options
 
 def demo(
     out: Annotated[Path, typer.Option(help="Where to put the images, the run and the predictions.")] = Path("uda-demo"),
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Run the whole pipeline on digits, with no download.
@@ -24,7 +25,7 @@ def demo(
     from uda.cli.terminal import Terminal, print_json
 
     terminal = Terminal()
-    result = demo(out, reporter=terminal)
+    result = demo(out, device=device, reporter=terminal)
     if json:
         print_json(result)
     terminal.note(

@@ -19,13 +19,18 @@ _CHUNKS_AHEAD = 16  # enough to decode the next batch while the caller runs a ne
 
 
 def cpu_count() -> int:
-    """The cores this process may use: the least of its affinity, its container's quota and OMP_NUM_THREADS."""
+    """The cores this process may use: the least of its affinity, its container's quota and OMP_NUM_THREADS.
+
+    `torchrun` sets that to 1 unasked, which would starve a GPU of images. Its processes share the cores out instead.
+    """
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    with suppress(ValueError):
-        limits.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
+    threads = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    with suppress(ValueError):
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        limits.append(max(1, min(limits) // processes) if threads == "1" and processes > 1 else int(threads))
     return min(limit for limit in limits if limit > 0)
 
 

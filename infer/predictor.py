@@ -72,6 +72,11 @@ class Predictor(Classifier):
         """The onnxruntime execution provider that runs the model."""
         return self._session.provider
 
+    @property
+    def gpu_fault(self) -> str | None:
+        """Why an NVIDIA GPU that is there is not used, and what to install."""
+        return self._session.gpu_fault
+
     def predict(self, images: Images, *, options: ReadOptions | None = None) -> list[Prediction]:
         """A prediction for each image, in order.
 

@@ -1,5 +1,6 @@
 """onnxruntime sessions that run where they were asked to, send nothing, and read no file but the model."""
 
+import io
 import os
 import sys
 from contextlib import redirect_stdout
@@ -32,29 +33,20 @@ class Session:
         if kind == "mps" and sys.platform != "darwin":  # on a Mac it means the CPU, since onnxruntime has no MPS
             raise InputError("There is no device 'mps' on this machine. Choose from auto, cpu and cuda.")
         self._gpu = int(index or 0)
-        providers: list[Any] = [_CPU]
-        if kind in ("auto", "cuda") and _CUDA in onnxruntime.get_available_providers() and _has_cuda_driver():
-            with redirect_stdout(sys.stderr):
-                onnxruntime.preload_dlls()
-            # TF32 would make the answers differ from the fp32 ones that export checked.
-            # An exhaustive search for convolution kernels would be repeated for every length of batch.
-            settings = {"device_id": self._gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-            providers.insert(0, (_CUDA, settings))
-        try:
-            self._session = _start(model, providers, threads, int8_kernels=providers == [_CPU])
-        except Exception as error:  # its errors share no base class
-            if providers == [_CPU]:
-                raise
-            self._session = _start(model, [_CPU], threads)  # if the CPU can load the model, the fault is the GPU's
-            if kind == "cuda":
-                raise RunError(f"onnxruntime could not start on the GPU: {error}") from error
-        else:
-            if providers != [_CPU] and self._session.get_providers()[0] == _CPU:  # CUDA's libraries did not load
-                self._session = _start(model, [_CPU], threads)
+        self.gpu_fault: str | None = None
+        """Why an NVIDIA GPU that is there is not used, and what to install."""
+        session = None
+        if kind in ("auto", "cuda") and (driver := _cuda_driver()):
+            try:
+                session = _start_on_gpu(model, self._gpu, threads, driver)
+            except Exception as error:  # its errors share no base class. Those of the model come again on the CPU
+                self.gpu_fault = str(error).strip().split("\n")[0]
+        self._session = session or _start(model, [_CPU], threads)
         self._names = [output.name for output in self._session.get_outputs()]
         self.provider: str = self._session.get_providers()[0]
         if kind == "cuda" and not self.on_gpu:
-            raise InputError("onnxruntime cannot use CUDA on this machine. Check the driver, or use --device cpu.")
+            fault = self.gpu_fault or "there is no NVIDIA GPU with a driver. Use --device cpu."
+            raise InputError(f"onnxruntime cannot use CUDA on this machine: {fault}")
 
     @property
     def on_gpu(self) -> bool:
@@ -98,11 +90,38 @@ def _start(model: bytes | Path, providers: list[Any], threads: int, *, int8_kern
     return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
 
 
-def _has_cuda_driver() -> bool:
-    """The GPU build lists CUDA on every machine, and complains at length when it then finds no driver."""
+def _start_on_gpu(model: bytes | Path, gpu: int, threads: int, driver: int) -> Any:
+    """A session that has been seen to run on CUDA. `driver` is the newest CUDA that the driver can run."""
+    build = "==1.23.2" if driver < 13 else ""  # one for CUDA 12
+    install = f'pip uninstall onnxruntime, then pip install "onnxruntime-gpu[cuda,cudnn]{build}"'
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise RunError(f"this onnxruntime was built without CUDA. Run {install}")
+    if driver < (needed := int((onnxruntime.cuda_version or "0").split(".")[0])):
+        raise RunError(
+            f"its driver cannot run CUDA {needed}, which this onnxruntime needs. Update it, or run {install}"
+        )
+    with redirect_stdout(io.StringIO()):  # a line for each library that is missing
+        onnxruntime.preload_dlls()
+    # TF32 would make the answers differ from the fp32 ones that export checked.
+    # An exhaustive search for convolution kernels would be repeated for every length of batch.
+    settings = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    session = _start(model, [(_CUDA, settings), _CPU], threads, int8_kernels=False)
+    if session.get_providers()[0] != _CUDA:
+        raise RunError(f"CUDA's libraries did not load. Run {install}")
+    # That the build has no kernels for this GPU shows only when one is launched.
+    session.run(None, {INPUT: np.zeros((1, *session.get_inputs()[0].shape[1:]), np.uint8)})
+    return session
+
+
+def _cuda_driver() -> int:
+    """The newest major version of CUDA that the driver runs, or 0 with no GPU.
+
+    The GPU build lists CUDA on every machine, and complains at length when it then finds no driver.
+    """
     import ctypes
 
     try:
-        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0)
+        driver, version = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"), ctypes.c_int()
     except OSError:
-        return False
+        return 0
+    return 0 if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)) else version.value // 1000

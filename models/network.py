@@ -17,13 +17,15 @@ from uda.models.backbones import create_backbone
 from uda.models.classifiers import OWN_HEAD, library_classifier, module_classifier
 from uda.models.confidence import Confidence
 from uda.models.heads import HEADS, Head
+from uda.models.precision import half_type
 from uda.models.small import Standardise
 from uda.models.window import Window
 
 
 def to_unit_range(images: Tensor) -> Tensor:
     """From (batch, height, width, 3) bytes to (batch, 3, height, width) floats between 0 and 1."""
-    return images.permute(0, 3, 1, 2).float() / 255
+    values = images.float().permute(0, 3, 1, 2) / 255  # in this order, since TensorRT takes bytes only into a Cast
+    return values.contiguous() if values.is_mps else values  # several of MPS's kernels misread channels-last
 
 
 class Prefix(nn.Sequential):
@@ -49,15 +51,20 @@ class Tail(nn.Module):
     def classifier(self) -> nn.Module:
         return self.head.classifier
 
+    def training_type(self, device: torch.device) -> torch.dtype | None:
+        """The half precision that the stages train in, if any."""
+        if not len(self.stages):
+            return None
+        if device.type == "cpu":  # not a user's own modules, which may have met nothing but fp32 on a CPU
+            return torch.bfloat16 if self.channels_last and torch.cpu._is_avx512_bf16_supported() else None
+        return half_type(device)
+
     def embed(self, inputs: Tensor) -> Tensor:
         """The backbone's embedding, from the prefix's output."""
-        if inputs.is_cuda:
-            half = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:  # not a user's own modules, which may have met nothing but fp32 on a CPU
-            half = inputs.is_cpu and self.channels_last and torch.cpu._is_avx512_bf16_supported()
-        if inputs.ndim == 4 and self.channels_last:
+        half = self.training_type(inputs.device) if self.training else None
+        if inputs.ndim == 4 and self.channels_last and not inputs.is_mps:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
-        with torch.autocast(inputs.device.type, torch.bfloat16) if half and self.training else nullcontext():
+        with torch.autocast(inputs.device.type, half) if half else nullcontext():
             embeddings: Tensor = (self.run_stages or self.stages)(inputs)
         return embeddings.float()
 

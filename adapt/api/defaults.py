@@ -41,6 +41,8 @@ def open_classifier(path: Path, device: str, reporter: Reporter, *, threads: int
         reporter.note(f"Using {classifier}. Nothing is exported: `uda export` writes a file to deploy.")
         return classifier
     predictor = Predictor(path, device=device, threads=threads)
+    if predictor.gpu_fault:
+        reporter.note(f"The GPU cannot be used: {predictor.gpu_fault}")
     reporter.note(f"Running on {predictor.provider}: {predictor}")
     return predictor
 

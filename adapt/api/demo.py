@@ -32,7 +32,7 @@ class Demo:
     """True accuracies, from labels that are looked at only once everything else is done."""
 
 
-def demo(out: Location = "uda-demo", *, reporter: Reporter = SILENT) -> Demo:
+def demo(out: Location = "uda-demo", *, device: str = "auto", reporter: Reporter = SILENT) -> Demo:
     """Adapt from fonts to handwriting, then score, export and predict, in `out`. Its run becomes the latest."""
     folder = Path(out)
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
@@ -45,15 +45,23 @@ def demo(out: Location = "uda-demo", *, reporter: Reporter = SILENT) -> Demo:
         truth = write_handwriting(target)
 
     result = adapt(
-        source, target, backbone=SMALL_CNN, steps=STEPS, out=folder / "run", overwrite=True, reporter=reporter
+        source,
+        target,
+        backbone=SMALL_CNN,
+        steps=STEPS,
+        out=folder / "run",
+        overwrite=True,
+        device=device,
+        reporter=reporter,
     )
-    [scored] = score(result.run, target, reporter=reporter)
-    predict(target, export(result.run, reporter=reporter).path, predictions, overwrite=True, reporter=reporter)
+    [scored] = score(result.run, target, device=device, reporter=reporter)
+    exported = export(result.run, reporter=reporter)
+    predict(target, exported.path, predictions, overwrite=True, device=device, reporter=reporter)
 
     with predictions.open(newline="", encoding="utf-8") as file:
         after = {row["file"]: row["label"] for row in csv.DictReader(file)}
     baseline = Trained.load(result.run, source_only=True)
-    records = baseline.records(open_images(target, labels=False))
+    records = baseline.records(open_images(target, labels=False), device=device)
     before = {one.name: baseline.metadata.classes[one.outputs.probabilities.argmax()] for one in records if one.outputs}
 
     def accuracy(labels: dict[str, str]) -> float:

@@ -4,7 +4,7 @@ import hashlib
 import platform
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from uda.adapt.data.cache import Cache
 from uda.adapt.hardware.devices import send
+from uda.adapt.onnx_export.size import too_large
 from uda.errors import RunError
 from uda.images import DECODER_VERSION, Sample
 from uda.infer.session import Session
 from uda.infer.stream import Record, load, stream
 from uda.models.network import Network
+from uda.models.precision import half_type
 from uda.progress import Reporter
 
 # int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
@@ -76,13 +78,17 @@ class FrozenPass:
     @cached_property
     def precision(self) -> str:
         """The one to try on this device."""
-        if self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-            return "bf16"
-        if self._device.type == "cpu" and self._network.backbone.is_transformer:
+        if half := half_type(self._device):
+            return "bf16" if half == torch.bfloat16 else "fp16"
+        if self._in_onnx and self._network.backbone.is_transformer:
             # Without VNNI, x86 sums int8 products in 16 bits, which overflow unless the weights give up a bit.
             narrow = platform.machine().lower() in ("x86_64", "amd64") and not torch.cpu._is_vnni_supported()
             return "int7" if narrow else "int8"
         return "fp32"
+
+    @property
+    def _in_onnx(self) -> bool:
+        return self._device.type == "cpu" and not too_large(self._prefix)
 
     @cached_property
     def _key(self) -> bytes:
@@ -94,7 +100,7 @@ class FrozenPass:
     def _compute(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
         with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
             if self._forward is None:
-                self._forward = self._in_onnxruntime() if self._device.type == "cpu" else self._on_device()
+                self._forward = self._in_onnxruntime() if self._in_onnx else self._on_device()
         with np.errstate(over="ignore"):
             output = np.ascontiguousarray(self._forward(pixels), dtype=np.float16)
         if not np.isfinite(output).all():
@@ -115,9 +121,12 @@ class FrozenPass:
 
     @torch.no_grad()
     def _in_torch(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.precision == "bf16"):
-            output = self._prefix.to(self._device)(send(torch.from_numpy(pixels), self._device))
-        return output.float().cpu().numpy()
+        prefix, images = self._prefix.to(self._device), send(torch.from_numpy(pixels), self._device)
+        with torch.autocast("cuda", half) if (half := half_type(self._device)) else nullcontext():
+            output = prefix(images).float()
+        if half == torch.float16 and (overflowed := ~output.flatten(1).isfinite().all(dim=1)).any():
+            output[overflowed] = prefix(images[overflowed])
+        return output.cpu().numpy()
 
     def _graph(self) -> bytes:
         keys = {False: self._key, True: self._key + _FELL_BACK.encode()}

@@ -10,7 +10,8 @@ import onnx
 import torch
 from torch import nn
 
-from uda.errors import RunError
+from uda.adapt.onnx_export.size import too_large
+from uda.errors import InputError, RunError
 from uda.infer.session import INPUT
 
 OPSET = 20
@@ -48,6 +49,8 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, porta
 
     A `portable` one takes any batch. The other kind takes one image, converts sooner and runs faster.
     """
+    if refusal := too_large(module):
+        raise InputError(refusal)
     example = torch.zeros(2 if portable else 1, image_size, image_size, 3, dtype=torch.uint8)
     try:
         with quiet(), _uncollected():

@@ -8,9 +8,10 @@ from uda.adapt.data.drawn_source import drawn_source
 from uda.adapt.data.empty_frames import empty_frames
 from uda.adapt.data.frozen_pass import FrozenPass, weights_digest
 from uda.adapt.data.survey import survey
-from uda.adapt.hardware.devices import pick_device
+from uda.adapt.hardware.devices import own_generators, pick_device
 from uda.adapt.hardware.process_group import join_process_group
 from uda.adapt.methods import Setup, find_methods
+from uda.adapt.onnx_export.size import too_large
 from uda.adapt.pipeline.guard import fit
 from uda.adapt.pipeline.initial_model import given_model, new_network
 from uda.adapt.pipeline.job import Job
@@ -29,9 +30,9 @@ from uda.progress import Reporter
 
 def execute(job: Job, workspace: Workspace, device: str, reporter: Reporter, started: float) -> Run:
     """Under a launcher every process gets the run, and only the main one has written it."""
-    processes, chosen = join_process_group(pick_device(device))
+    processes, chosen = join_process_group(pick_device(device, reporter))
     _check_names(job)
-    with torch.random.fork_rng(devices=[chosen] if chosen.type == "cuda" else []):  # the caller's are not ours
+    with own_generators(chosen):  # the caller's are not ours
         try:
             record = _execute(job, workspace, Trainer(chosen, reporter, processes=processes), started)
         except (MemoryError, RuntimeError) as error:
@@ -55,6 +56,8 @@ def _execute(job: Job, workspace: Workspace, trainer: Trainer, started: float) -
         start = new_network(job, found, seen, told, trainer)
     recipe, network, hints, model = start.recipe, start.network, start.hints, start.network.tail()
     reporter.note(f"Network: {start.choice}")
+    if refusal := too_large(network):
+        reporter.note(refusal)
 
     methods = [job.own_method] if job.own_method else find_methods(recipe.method)
     plan = Plan.of(

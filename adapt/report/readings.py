@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from uda.adapt.data.features import Features
+from uda.adapt.hardware.devices import own_generators
 from uda.adapt.storage.trained import readout
 from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 from uda.infer.label_free.statistics import Floats
@@ -96,7 +97,7 @@ def _undisturbed(models: nn.Module, device: torch.device) -> Iterator[None]:
     """Evaluation mode, so that no running statistic moves, and random generators that are put back."""
     modes = [(module, module.training) for module in models.modules()]
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with own_generators(device):
             models.eval().to(device)
             yield
     finally:

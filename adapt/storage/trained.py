@@ -127,7 +127,7 @@ class Trained:
         self, samples: Iterable[Sample], *, device: str = "auto", reporter: Reporter = SILENT
     ) -> Iterator[Classified]:
         """As `Predictor.records`, from the cached features that training saw, and with LSD under two more noises."""
-        chosen = pick_device(device)
+        chosen = pick_device(device, reporter)
         tail = self.network.tail().to(chosen)
         for batch in batched(FrozenPass(self.network, chosen, reporter)(samples), 64):
             read = [torch.tensor(record.outputs) for record in batch if record.outputs is not None]

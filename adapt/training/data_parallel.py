@@ -15,6 +15,7 @@ from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
+from uda.adapt.hardware.devices import own_generators
 from uda.adapt.hardware.process_group import ProcessGroup
 from uda.adapt.methods.reversal import reverse_gradient
 
@@ -30,7 +31,7 @@ class Sharded:
             embeddings: Tensor = self._stages(inputs)
             return embeddings
         stages = self._parallel if torch.is_grad_enabled() else self._stages
-        with torch.random.fork_rng(devices=[inputs.device] if inputs.is_cuda else []), _SharedBatchNorm():
+        with own_generators(inputs.device), _SharedBatchNorm():
             # Dropout must differ between the shares, and the generator that draws the batches must not.
             torch.manual_seed(int(torch.randint(2**31, ())) + rank)
             own = stages(inputs[start:end]).float()

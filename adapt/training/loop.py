@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from uda.adapt.config.settings import SCHEDULES, Recipe
 from uda.adapt.data.features import Features
+from uda.adapt.hardware.devices import training_on
 from uda.adapt.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from uda.adapt.methods import Method, MethodFactory, Setup, Step
 from uda.adapt.training.batches import Batches
@@ -83,26 +83,30 @@ class Trainer:
         model.hold(source is None and bool(len(model.stages)))
         modules = nn.ModuleList([model, *methods]).to(self.device).train()
         for layer in model.stages.modules():
-            if isinstance(layer, nn.Conv2d) and model.channels_last:
+            if isinstance(layer, nn.Conv2d) and model.channels_last and self.device.type != "mps":
                 layer.to(memory_format=torch.channels_last)
         optimiser = make_optimiser(model, methods, recipe, self.processes)
+        # In fp16 small gradients round to zero unless the loss is scaled up. Too high a scale costs skipped steps.
+        in_fp16 = model.training_type(self.device) == torch.float16
+        scaler = torch.GradScaler(self.device.type, init_scale=1024.0) if in_fp16 else None
         rates = [group["lr"] for group in optimiser.param_groups]
         draw = Batches(model, recipe, source, target, self.device)
         steps = recipe.steps_for(max(len(source or ()), len(target or ())))
 
         checkpoint = None
         if self.checkpoints:
-            checkpoint = Checkpoint(self.checkpoints / f"stage-{stage}.safetensors", modules, optimiser)
+            file = self.checkpoints / f"stage-{stage}.safetensors"
+            checkpoint = Checkpoint(file, modules, optimiser, self.device, scaler)
         done, history = checkpoint.restore() if checkpoint else (0, [])
         self.history[description] = history
         saved = time.monotonic()
-        with self.reporter.task(description, steps - done) as advance, _tuned_kernels(self.device):
+        with self.reporter.task(description, steps - done) as advance, training_on(self.device, modules):
             for index in range(done, steps):
-                progress = index / steps
+                progress = index / (recipe.schedule_steps or steps)
                 for group, rate in zip(optimiser.param_groups, rates, strict=True):
                     group["lr"] = rate * SCHEDULES[recipe.schedule](progress)
                 weight = recipe.target_weight(progress) if methods else 0.0
-                losses = take_step(draw(progress, with_target=weight > 0), methods, optimiser, weight)
+                losses = take_step(draw(progress, with_target=weight > 0), methods, optimiser, weight, scaler)
                 advance(1)
                 if (index + 1) % _LOG_EVERY and index + 1 < steps:
                     continue
@@ -125,13 +129,23 @@ class Trainer:
 
 
 def take_step(
-    step: Step, methods: Sequence[Method], optimiser: torch.optim.Optimizer, weight: float
+    step: Step,
+    methods: Sequence[Method],
+    optimiser: torch.optim.Optimizer,
+    weight: float,
+    scaler: torch.GradScaler | None = None,
 ) -> dict[str, Tensor]:
     """Update everything on the source loss plus the methods' terms, then run the methods' later phases."""
 
     def descend(loss: Tensor, parameters: Sequence[nn.Parameter] | None = None) -> None:
-        if loss.requires_grad:  # with no source, a first phase can be empty
-            optimiser.zero_grad()  # to None, and the optimiser leaves a parameter with no gradient alone
+        if not loss.requires_grad:  # with no source, a first phase can be empty
+            return
+        optimiser.zero_grad()  # to None, and the optimiser leaves a parameter with no gradient alone
+        if scaler:
+            scaler.scale(loss).backward(inputs=parameters)
+            scaler.step(optimiser)
+            scaler.update()
+        else:
             loss.backward(inputs=parameters)
             optimiser.step()
 
@@ -159,18 +173,16 @@ def make_optimiser(
     ]
     kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
-        "adam": partial(torch.optim.Adam, fused=True),
-        "adamw": partial(torch.optim.AdamW, fused=True),
+        "adam": torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
     }
-    optimiser = kinds[recipe.optimiser](groups, weight_decay=recipe.weight_decay)
+    optimiser = kinds[recipe.optimiser](groups, weight_decay=recipe.weight_decay, fused=True)
+    if recipe.optimiser == "sgd":  # the fused one fails on a weight whose first gradient comes later than the others'
+        for parameter in (*new, *model.stages.parameters()):
+            optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     # Every process works these gradients out in full, but rounding on a GPU would let their copies drift apart.
     optimiser.register_step_pre_hook(lambda *_: processes.average([p.grad for p in new if p.grad is not None]))
     return optimiser
-
-
-def _tuned_kernels(device: torch.device) -> AbstractContextManager[object]:
-    """Every step has the same shapes, so timing cuDNN's kernels once pays."""
-    return torch.backends.cudnn.flags(enabled=True, benchmark=True) if device.type == "cuda" else nullcontext()
 
 
 def _diverged(stage: str, index: int) -> RunError:

@@ -4,17 +4,19 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
 import torch
 
-from uda.adapt import Trained, export, score, train
+from uda.adapt import Trained, adapt, export, score, train
 from uda.adapt.storage import onnx_file as exporting
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
 from uda.infer.session import Session
+from uda.progress import SILENT
 
 ROOT = Path(__file__).parents[2]
 
@@ -147,3 +149,13 @@ def test_an_export_never_lands_in_the_run_that_replaced_its_own(copy, patterns, 
     with pytest.raises(RunError, match="replaced while"):
         export(copy)
     assert not [*copy.glob("*.onnx"), *copy.glob(".*"), *copy.glob("answers.*")]
+
+
+def test_a_network_too_large_for_onnx_says_so_first_and_still_adapts(patterns, tiny_backbone, monkeypatch):
+    monkeypatch.setattr("uda.adapt.onnx_export.size.MOST_WEIGHT_BYTES", 1000)
+    monkeypatch.setattr("torch.onnx.export", None)
+    reporter = mock.Mock(wraps=SILENT)
+    run = adapt(patterns.source, patterns.target, steps=2, device="cpu", reporter=reporter, **tiny_backbone()).run
+    assert sum("cannot be exported" in call.args[0] for call in reporter.note.mock_calls) == 1
+    with pytest.raises(InputError, match="an ONNX file holds 2 GiB"):
+        export(run)

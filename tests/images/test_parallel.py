@@ -46,3 +46,12 @@ def test_cpu_count_honours_omp_num_threads(monkeypatch):
     for value, expected in {"1": 1, "1,4": 1, "0": available, "many": available, "99999": available}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", value)
         assert cpu_count() == expected
+
+
+def test_torchruns_processes_share_out_the_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
+    monkeypatch.setattr("pathlib.Path.read_text", lambda path: "max 100000")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    for value, expected in {"1": 4, "2": 2}.items():  # it sets the first itself
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert cpu_count() == expected

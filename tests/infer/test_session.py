@@ -1,17 +1,20 @@
 """The paths that CUDA takes: on the CPU as far as that goes, and on a GPU where there is one."""
 
 import json
+import re
 import shutil
 import threading
+from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 
 from uda.adapt import Trained, export
 from uda.adapt.data.frozen_pass import FrozenPass, probe_images
-from uda.images import open_images
+from uda.images import InputError, open_images
 from uda.infer import Predictor
 from uda.infer.session import Session
 from uda.infer.stream import GPU_BATCH, Record, stream
@@ -80,3 +83,39 @@ def test_the_frozen_pass_on_cuda_gives_the_cpus_features(finished, patterns):
         return torch.tensor(np.stack([r.outputs for r in frozen(open_images(patterns.target, labels=False))]))
 
     assert torch.cosine_similarity(features("cuda").float(), features("cpu").float()).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("cause", "driver", "provider", "started"),
+    [
+        (r'without CUDA.*"onnxruntime-gpu\[cuda,cudnn\]"', 13, "CPU", None),
+        (r"cannot run CUDA 13.*\[cuda,cudnn\]==1.23.2", 12, "CUDA", None),
+        (r"libraries did not load.*\[cuda,cudnn\]", 13, "CUDA", "CPU"),
+        ("no kernel image", 13, "CUDA", "CUDA"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_means_the_cpu_or_an_error(cause, driver, provider, started, finished, monkeypatch):
+    start, broken = onnxruntime.InferenceSession, mock.MagicMock()
+    broken.get_providers.return_value = [f"{started}ExecutionProvider"]
+    broken.run.side_effect = RuntimeError("no kernel image is available\nand a backtrace")
+    monkeypatch.setattr("uda.infer.session._cuda_driver", lambda: driver)
+    monkeypatch.setattr("onnxruntime.cuda_version", "13.0")
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: print("Failed to load libcublas"))
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: [f"{provider}ExecutionProvider"])
+    monkeypatch.setattr(
+        "onnxruntime.InferenceSession",
+        lambda model, options, providers, **rest: broken if providers[1:] else start(model, options, providers, **rest),
+    )
+    session = Session(finished.onnx)
+    assert re.search(cause, session.gpu_fault) and "\n" not in session.gpu_fault
+    assert session(probe_images(32, 1))["probabilities"].shape == (1, 3)
+    assert Session(finished.onnx, "cpu").gpu_fault is None
+    with pytest.raises(InputError, match=cause):
+        Session(finished.onnx, "cuda")
+
+
+def test_the_graph_casts_its_bytes_first_as_tensorrt_needs(finished):
+    assert [node.op_type for node in onnx.load(finished.onnx).graph.node if "images" in node.input] in (
+        ["Cast"],
+        ["Shape", "Cast"],
+    )
