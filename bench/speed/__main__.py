@@ -3,14 +3,13 @@
 import argparse
 from pathlib import Path
 
-from .rows import CPU_ROWS, GPU_ROWS, Bench
+from .rows import ROWS, Bench
 
 
 def main() -> None:
-    rows = CPU_ROWS | GPU_ROWS
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds office31/<domain>/<class>/<image>")
-    parser.add_argument("--rows", nargs="+", choices=rows, default=list(CPU_ROWS), help="by default, those for a CPU")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--work", type=Path, default=Path("build/speed"), help="for its runs, models and cache")
     options = parser.parse_args()
 
@@ -18,7 +17,7 @@ def main() -> None:
     bench = Bench(options.data.absolute() / "office31", options.work.absolute())
     print("| | Baseline, s | uda, s | Ratio | Baseline, MB | uda, MB | |\n" + "|---" * 7 + "|")
     for name in options.rows:
-        for row in rows[name](bench):
+        for row in ROWS[name](bench):
             theirs, ours = row.baseline, row.ours
             times = f"{theirs.seconds:.1f} | {ours.seconds:.1f} | {theirs.seconds / ours.seconds:.2f}"
             print(

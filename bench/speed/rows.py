@@ -12,7 +12,7 @@ from statistics import mean
 from .process import UDA, Timing, timed, warm
 
 DINO, RESNET50, RESNET18 = "vit_small_patch14_dinov2.lvd142m", "resnet50.tv_in1k", "resnet18.a1_in1k"
-PHOTOS, CPU_STEPS, GPU_STEPS, GPU_COPIES = 100, 25, 2000, 12
+PHOTOS, STEPS = 100, 25
 BATCH = 32
 _HERE = Path(__file__).parent
 
@@ -38,11 +38,9 @@ class Bench:
     def script(self, name: str, *arguments: object) -> Timing:
         return timed(sys.executable, _HERE / f"{name}.py", *arguments, cwd=self.work)
 
-    def adapt(
-        self, out: str, *flags: object, source: str = "amazon", target: str = "webcam", device: str = "cpu"
-    ) -> Timing:
+    def adapt(self, out: str, *flags: object, source: str = "amazon", target: str = "webcam") -> Timing:
         folders = ("--source", self.office / source, "--target", self.office / target)
-        return self.uda("adapt", *folders, "--out", out, "--overwrite", *flags, device=device)
+        return self.uda("adapt", *folders, "--out", out, "--overwrite", *flags)
 
     def exported(self, backbone: str, precision: str) -> Path:
         file = self.work / f"{backbone}-{precision}.onnx"
@@ -65,7 +63,7 @@ def adapting(bench: Bench) -> Iterator[Row]:
 def _predicting(bench: Bench, backbone: str, name: str) -> Iterator[Row]:
     images, models = bench.office / "webcam", [bench.exported(backbone, precision) for precision in ("fp32", "int8")]
     warm(images)
-    baseline = bench.script("baselines/predict_with_timm", backbone, images, "cpu", BATCH)
+    baseline = bench.script("baselines/predict_with_timm", backbone, images, BATCH)
     for model, precision in zip(models, ("fp32", "int8"), strict=True):
         ours = bench.uda("predict", images, "--model", model)
         right = mean(Path(row["file"]).parent.name == row["label"] for row in csv.DictReader(io.StringIO(ours.output)))
@@ -89,7 +87,7 @@ def one_image(bench: Bench) -> Iterator[Row]:
     image, model = min((bench.office / "webcam").glob("*/*")), bench.exported(DINO, "fp32")
     pairs = [
         (
-            bench.script("baselines/predict_with_timm", DINO, image, "cpu", 1),
+            bench.script("baselines/predict_with_timm", DINO, image, 1),
             bench.uda("predict", image, "--model", model),
         )
         for _ in range(3)
@@ -98,38 +96,20 @@ def one_image(bench: Bench) -> Iterator[Row]:
     yield Row("`predict`, one image", baseline, ours, "median of 3")
 
 
-def _fine_tuning(bench: Bench, backbone: str, source: str, steps: int, device: str) -> Iterator[Row]:
-    folders = bench.office / source, bench.office / "webcam"
+def fine_tuning(bench: Bench) -> Iterator[Row]:
+    folders = bench.office / "dslr", bench.office / "webcam"
     warm(*folders)
-    baseline = bench.script("baselines/daln_in_pytorch", backbone, *folders, steps, device)
-    ours = bench.adapt(
-        "tuned", "--recipe", "daln", "--backbone", backbone, "--steps", steps, source=source, device=device
-    )
-    rates = " and ".join(f"{72 * steps / timing.seconds:.1f}" for timing in (baseline, ours))
-    yield Row(f"`daln` recipe, {backbone}, {steps} steps, {device}", baseline, ours, f"{rates} images a second")
+    baseline = bench.script("baselines/daln_in_pytorch", RESNET18, *folders, STEPS)
+    ours = bench.adapt("tuned", "--recipe", "daln", "--backbone", RESNET18, "--steps", STEPS, source="dslr")
+    rates = " and ".join(f"{72 * STEPS / timing.seconds:.1f}" for timing in (baseline, ours))
+    yield Row(f"`daln` recipe, {RESNET18}, {STEPS} steps", baseline, ours, f"{rates} images a second")
 
 
-def gpu_predicting(bench: Bench) -> Iterator[Row]:
-    images = bench.work / "many"
-    for number in range(0 if images.exists() else GPU_COPIES):
-        shutil.copytree(bench.office / "amazon", images / str(number))
-    warm(images)
-    model = bench.exported(DINO, "fp16")
-    baseline = bench.script("baselines/predict_with_timm", DINO, images, "cuda", 64)
-    yield Row(
-        "`predict`, DINOv2-S, fp16, cuda", baseline, bench.uda("predict", images, "--model", model, device="cuda")
-    )
-
-
-CPU_ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "adapt": adapting,
     "predict": lambda bench: _predicting(bench, DINO, "DINOv2-S"),
     "resnet": lambda bench: _predicting(bench, RESNET50, "ResNet-50"),
     "photos": large_photos,
     "one-image": one_image,
-    "fine-tune": lambda bench: _fine_tuning(bench, RESNET18, "dslr", CPU_STEPS, "cpu"),
-}
-GPU_ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    "gpu-daln": lambda bench: _fine_tuning(bench, RESNET50, "amazon", GPU_STEPS, "cuda"),
-    "gpu-predict": gpu_predicting,
+    "fine-tune": fine_tuning,
 }

@@ -1,8 +1,10 @@
-"""NAME SOURCE TARGET STEPS DEVICE: the `daln` recipe as a plain PyTorch loop. Saves it, and predicts the target."""
+"""NAME SOURCE TARGET STEPS: the `daln` recipe as a plain PyTorch loop. Saves it, and predicts the target."""
 
 import math
 import os
 import sys
+from collections.abc import Generator, Sequence
+from pathlib import Path
 
 import timm
 import torch
@@ -13,28 +15,33 @@ from torchvision import datasets, transforms
 
 BATCH = 36
 
-if __name__ == "__main__":
-    name, source_folder, target_folder = sys.argv[1:4]
-    steps, device = int(sys.argv[4]), sys.argv[5]
-    torch.backends.cudnn.benchmark = True
-    options = {"batch_size": BATCH, "num_workers": min(8, os.cpu_count() or 1), "pin_memory": device == "cuda"}
 
-    def images(folder: str, *crop: nn.Module) -> datasets.ImageFolder:
-        normalise = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
-        resize = transforms.Resize((256, 256), transforms.InterpolationMode.BICUBIC)
-        return datasets.ImageFolder(folder, transforms.Compose([resize, *crop, transforms.ToTensor(), normalise]))
+def images(folder: str | Path, side: int, *crop: nn.Module) -> datasets.ImageFolder:
+    normalise = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
+    resize = transforms.Resize((side, side), transforms.InterpolationMode.BICUBIC)
+    return datasets.ImageFolder(folder, transforms.Compose([resize, *crop, transforms.ToTensor(), normalise]))
 
-    domains = [
-        images(folder, transforms.RandomCrop(224), transforms.RandomHorizontalFlip())
-        for folder in (source_folder, target_folder)
-    ]
-    loaders = [DataLoader(data, sampler=RandomSampler(data, True, steps * BATCH), **options) for data in domains]
 
-    backbone = timm.create_model(name, pretrained=True, num_classes=0)
+def loader(data: datasets.ImageFolder, batch: int, device: str, sampler: RandomSampler | None = None) -> DataLoader:
+    workers = min(8, os.cpu_count() or 1)
+    return DataLoader(data, batch, sampler=sampler, num_workers=workers, pin_memory=device == "cuda")
+
+
+def network(name: str, classes: int, *, pretrained: bool = True) -> nn.Sequential:
+    backbone = timm.create_model(name, pretrained=pretrained, num_classes=0)
     neck = nn.Sequential(nn.Linear(backbone.num_features, 256), nn.BatchNorm1d(256), nn.ReLU())
-    classifier = nn.Linear(256, len(domains[0].classes))
-    model = nn.Sequential(backbone, neck, classifier).to(device)
-    groups = [{"params": backbone.parameters(), "lr": 5e-4}, {"params": model[1:].parameters(), "lr": 5e-3}]
+    return nn.Sequential(backbone, neck, nn.Linear(256, classes))
+
+
+def train(
+    model: nn.Sequential, folders: Sequence[str | Path], steps: int, batch: int = BATCH, side: int = 224
+) -> Generator[None, None, None]:
+    """On the model's own device. Yields after each step."""
+    device, classifier = model[2].weight.device, model[2]
+    crop = transforms.RandomCrop(side), transforms.RandomHorizontalFlip()
+    domains = [images(folder, round(side * 256 / 224), *crop) for folder in folders]
+    loaders = [loader(data, batch, device.type, RandomSampler(data, True, steps * batch)) for data in domains]
+    groups = [{"params": model[0].parameters(), "lr": 5e-4}, {"params": model[1:].parameters(), "lr": 5e-3}]
     optimiser = torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=1e-3)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: (1 + 10 * step / steps) ** -0.75)
 
@@ -42,14 +49,20 @@ if __name__ == "__main__":
         features = model[:2](torch.cat([part.to(device, non_blocking=True) for part in (source, target)]))
         reversed_features = features.detach() - math.tanh(5 * step / steps) * (features - features.detach())
         ours, theirs = classifier(reversed_features).softmax(dim=1).chunk(2)
-        gap = (torch.linalg.matrix_norm(ours, "nuc") - torch.linalg.matrix_norm(theirs, "nuc")) / BATCH
-        loss = functional.cross_entropy(classifier(features[:BATCH]), labels.to(device)) - gap
+        gap = (torch.linalg.matrix_norm(ours, "nuc") - torch.linalg.matrix_norm(theirs, "nuc")) / batch
+        loss = functional.cross_entropy(classifier(features[:batch]), labels.to(device)) - gap
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
+        yield
 
-    torch.save(model.eval().state_dict(), "daln.pt")
+
+if __name__ == "__main__":
+    name, source_folder, target_folder, count = sys.argv[1:]
+    trained = network(name, sum(entry.is_dir() for entry in Path(source_folder).iterdir()))
+    list(train(trained, (source_folder, target_folder), int(count)))
+    torch.save(trained.eval().state_dict(), "daln.pt")
     with torch.inference_mode():
-        for batch, _ in DataLoader(images(target_folder, transforms.CenterCrop(224)), **options):
-            print(*model(batch.to(device)).argmax(dim=1).tolist())
+        for pixels, _ in loader(images(target_folder, 256, transforms.CenterCrop(224)), BATCH, "cpu"):
+            print(*trained(pixels).argmax(dim=1).tolist())

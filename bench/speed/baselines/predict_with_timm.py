@@ -1,4 +1,4 @@
-"""NAME INPUT DEVICE BATCH: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
+"""NAME INPUT BATCH: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
 
 import os
 import sys
@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 if __name__ == "__main__":
-    name, path, device = sys.argv[1:4]
+    name, path, batch = sys.argv[1:]
     options = {"img_size": 224} if name.startswith("vit") else {}
-    model = timm.create_model(name, pretrained=True, num_classes=31, **options).eval().to(device)
+    model = timm.create_model(name, pretrained=True, num_classes=31, **options).eval()
     transform = transforms.Compose(
         [
             transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
@@ -24,10 +24,10 @@ if __name__ == "__main__":
     if Path(path).is_file():
         files, batches = [path], [transform(Image.open(path).convert("RGB"))[None]]
     else:
-        data, on_gpu = datasets.ImageFolder(path, transform), device == "cuda"
-        loader = DataLoader(data, int(sys.argv[4]), num_workers=min(8, os.cpu_count() or 1), pin_memory=on_gpu)
+        data = datasets.ImageFolder(path, transform)
+        loader = DataLoader(data, int(batch), num_workers=min(8, os.cpu_count() or 1))
         files, batches = [file for file, _ in data.samples], (images for images, _ in loader)
     with torch.inference_mode():
-        probabilities = torch.cat([model(images.to(device, non_blocking=True)).softmax(dim=1) for images in batches])
-    for file, confidence, label in zip(files, *probabilities.cpu().max(dim=1), strict=True):
+        probabilities = torch.cat([model(images).softmax(dim=1) for images in batches])
+    for file, confidence, label in zip(files, *probabilities.max(dim=1), strict=True):
         print(f"{file},{label},{confidence}")

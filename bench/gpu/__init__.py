@@ -1,0 +1,1 @@
+"""Checks and timings for a GPU. docs/speed.md gives the command."""
