@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(shell find core cli adapt models infer images -type d ! -name __pycache__)
 
-.PHONY: demo test lint types
+.PHONY: demo test test-lowest lint types
 
 demo: .venv/linked
 	$(BIN)/uda demo
@@ -11,6 +11,13 @@ demo: .venv/linked
 # Pages are tested in Chromium or Chrome. Without one those tests are skipped, or fail if CI is set.
 test: lint types
 	MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests, with every dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv build/lowest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > build/lowest/versions.txt
+	build/lowest/bin/pip install --constraint build/lowest/versions.txt ".[dev]"
+	MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 build/lowest/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/linked
 	$(BIN)/ruff check .
