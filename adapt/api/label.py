@@ -81,6 +81,8 @@ def label(
         session = stack.enter_context(closing(Session(pool, sheet, shown, count, reporter, random=pick == "random")))
         none = pool.classes[match_classes([UNKNOWN], pool.classes)[UNKNOWN]]
         address, port = stack.enter_context(serving(listener, session, none)), listener.getsockname()[1]
+        if sheet.earlier:
+            reporter.note(f"The {len(sheet.earlier):,} labels that {sheet.path} holds already will be taught too.")
         reporter.note(f"Label at {address}")
         reporter.note(f"From another machine, first run there: ssh -L {port}:127.0.0.1:{port} THIS-MACHINE")
         reporter.note(f"Each answer is saved in {sheet.path} at once. Stop with Ctrl-C, and `uda label` goes on.")

@@ -119,8 +119,9 @@ class Session(Reporter):
 
     @property
     def _answered(self) -> int:
-        """Answers that the run has not learnt yet."""
-        return sum(self.pool.taught.get(image) != label for image, label in self.answers.items())
+        """Answers about this target that the run has not learnt yet."""
+        pool = self.pool
+        return sum(image in pool.offers and pool.taught.get(image) != label for image, label in self.answers.items())
 
     @property
     def _skipped(self) -> list[bytes]:

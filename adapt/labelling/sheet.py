@@ -9,7 +9,7 @@ from uda.atomic import atomic_path, locked
 from uda.errors import InputError
 from uda.images import Sample, open_images, usual_suffix
 from uda.infer.output.formats import csv_cell
-from uda.text import printable
+from uda.text import listed, printable
 
 _HEADER = b"file,label"
 
@@ -65,6 +65,8 @@ class Sheet:
         path.parent.mkdir(parents=True, exist_ok=True)
 
     def add(self, file: str, label: str) -> None:
+        if not _fits_a_cell(label):
+            raise InputError(f"A CSV file cannot hold the name {listed([label])} as it is. Rename that class.")
         self._change(lambda text: text + b"\n" * (not text.endswith(b"\n")) + _row(file, label))
 
     def remove(self, file: str, label: str) -> None:

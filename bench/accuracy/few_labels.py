@@ -12,15 +12,19 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.preprocessing import StandardScaler
 
-from uda.adapt import Result, adapt, evaluate, sample
+from uda.adapt import Result, adapt, evaluate, label, sample
+from uda.infer.stream import content_digest
+from uda.progress import Reporter
 
 from .cases import FIELD, Case
 from .features import labelled
@@ -32,19 +36,43 @@ Figures = dict[str, Any]
 
 def ladder(source: Path, target: Path) -> Iterator[tuple[str, Figures]]:
     result, rows = adapt(source, target), []
-    yield "uda, no labels", _measured(result, target)
+    yield "No labels", _measured(result, target)
+    taught = label(result.run, "page.csv", count=STOPS[0], browser=False, reporter=Labeller(target))
+    yield f"`uda label`, {STOPS[0]} labels", _measured(taught, target)
     for count in range(ROUND, STOPS[-1] + 1, ROUND):
         with sample(model=result.run, out=f"{count}.csv", count=ROUND, pick="informative").path.open() as sheet:
             rows += [(row["file"], Path(row["file"]).parent.name) for row in csv.DictReader(sheet)]
         result = adapt(source, target, labels=_written(rows))
         if count in STOPS:
-            yield f"uda, {count} labels", _measured(result, target)
+            yield f"Ten a round, {count} labels", _measured(result, target)
         if count == STOPS[0]:
             chance, slipped = random.Random(target.name), list(rows)
             file, right = rows[place := chance.randrange(count)]
             slipped[place] = file, chance.choice(sorted({folder.name for folder in source.iterdir()} - {right}))
             wrong = adapt(source, target, labels=_written(slipped))
-            yield f"uda, {count} labels, one wrong", _measured(wrong, target)
+            yield f"Ten a round, {count} labels, one wrong", _measured(wrong, target)
+
+
+class Labeller(Reporter):
+    """Answers `uda label` through the requests that its page makes, once it is told the address."""
+
+    def __init__(self, target: Path) -> None:
+        self._truth = {content_digest(file.read_bytes()).hex(): file.parent.name for file in target.glob("*/*")}
+
+    def note(self, text: str) -> None:
+        if not text.startswith("Label at "):
+            return
+
+        def ask(path: str, sent: dict[str, object] | None = None) -> Any:
+            connection = HTTPConnection(urlsplit(text.split()[-1]).netloc)
+            body = None if sent is None else json.dumps(sent)
+            connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+            return json.load(connection.getresponse())
+
+        index, state = {one["name"]: one["index"] for one in ask("/classes")["classes"]}, ask("/state")
+        while state["stage"] == "asking":
+            state = ask("/answer", {"image": state["image"], "label": index[self._truth[state["image"]]]})
+        ask("/finish", {})
 
 
 def baseline(source: Path, target: Path) -> Iterator[tuple[str, Figures]]:
@@ -65,7 +93,7 @@ def baseline(source: Path, target: Path) -> Iterator[tuple[str, Figures]]:
             by_class = recall_score(truth[rest], predicted, labels=np.unique(truth[rest]), average="macro")
             figures.append(((predicted == truth[rest]).mean(), by_class))
         accuracy, by_class = np.mean(figures, axis=0)
-        yield f"logistic regression, {count} random labels", {"accuracy": accuracy, "by_class": by_class}
+        yield f"Logistic regression, {count} random labels", {"accuracy": accuracy, "by_class": by_class}
 
 
 def _written(rows: list[tuple[str, str]]) -> str:

@@ -70,16 +70,17 @@ def test_it_serves_nothing_but_its_images_and_takes_nothing_but_a_class(serve):
     assert Image.open(io.BytesIO(ask(served, "/example/0")[1])).size == (32, 32)
 
 
-def test_a_stale_answer_is_dropped_and_a_restart_goes_on(serve, saved):
+def test_a_stale_answer_is_dropped_and_a_restart_goes_on(serve, saved, patterns):
     first = serve(count=3)
     sent = {"image": ask(first, "/state")[1]["image"], "label": 1}
     assert [ask(first, "/answer", sent)[1]["answered"] for _ in range(2)] == [1, 1]
     answer(first)
+    Sheet(Path("labels.csv")).add(str(next(patterns.source.glob("rings/*"))), "rings")  # no image of this target
     again = serve(count=3, random=True)
     assert ask(again, "/state")[1]["answered"] == 2
     assert answer(again, 3)[1]["stage"] == "review"
-    assert [name for _, name in saved()] == ["down", "across", "unknown"]
-    assert len({file for file, _ in saved()}) == 3
+    assert [name for _, name in saved()] == ["down", "across", "rings", "unknown"]
+    assert len({file for file, _ in saved()}) == 4
 
 
 def test_every_image_is_offered_once_and_those_with_no_file_are_written_out(serve, patterns):
