@@ -92,7 +92,8 @@ class Posterior:
         The process's mistakes come in groups, so only labels shrink its own error, however many images there are.
         The square allows for groups of which it is sure, and wrong.
         """
-        error = math.hypot(self.own_error * reach, _Z90 / math.sqrt(len(variances)))
+        scenes = min(len(variances), self.features.shape[1])  # frames of one scene share a landmark
+        error = math.hypot(self.own_error * reach, _Z90 / math.sqrt(scenes))
         return error * math.sqrt(max(0.0, float(variances.mean()))) + error**2 / 4
 
 
