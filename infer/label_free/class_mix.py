@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def parse_class_mix(given: str | Mapping[str, float], classes: Sequence[str]) ->
             raise InputError(f"--class-mix names {listed([name])} twice. Give each class one share.")
         shares[index] = _share(name, share)
     if (left_out := np.isnan(shares)).any():
-        names, total = listed(classes[index] for index in np.flatnonzero(left_out)), float(np.nansum(shares))
+        names, total = listed(compress(classes, left_out)), float(np.nansum(shares))
         if total > 100 + 1e-6:
             raise InputError(f"--class-mix adds up to {total:g}, over 100, and leaves out {names}. Name every class.")
         if total <= 1 and (shares % 1 > 0).any():

@@ -45,8 +45,9 @@ def _kinship(source: ClassStatistics, values: Floats) -> float:
 def _signal(found: Weighed) -> float:
     """How much of what sets the images apart points towards their classes. Where that is little, all else misleads."""
     layout, classes = found.layout, Classes(found.blend)
-    places = layout.places - classes.shift(layout.places, tuned.CONTRAST * layout.classes)
-    return float((places * unit(layout.classes)[classes.labels]).sum(axis=1).mean() / layout.lengths.mean())
+    places = layout.places - layout.freedom * classes.centre(classes.means(layout.places))
+    directions = unit(layout.classes - layout.freedom * classes.centre(layout.classes))
+    return float((places * directions[classes.labels]).sum(axis=1).mean() / layout.lengths.mean())
 
 
 def _fit(source: ClassStatistics, values: Floats) -> tuple[float, float]:

@@ -86,7 +86,9 @@ class Judge:
             self._doubt = doubt_without_statistics(layout.values, groups[np.unique(layout.scene, return_index=True)[1]])
         self.related = self._doubt < 1
         """Whether the images seem to show the source's classes at all."""
-        guesses = self._doubt**tuned.GUESSWORK
+        # With no statistics the doubt is not a finding about these images, so it only widens the interval.
+        self._anchored = bool(statistics)
+        guesses = self._doubt**tuned.GUESSWORK if self._anchored else 1.0 - self.related
         self._chances = self._widened((1 - guesses) * own.probabilities + guesses / self._classes)
         if source.vouched:
             low, value = source.vouched
@@ -105,10 +107,10 @@ class Judge:
 
     def estimate(self, predictions: Indices) -> Estimate:
         value = min(1.0, float(self.chances(predictions).mean()))
-        # Where the labels are wrong, the model may be right.
-        room = min(self._errors, tuned.HEADROOM * (1 - value) + self._doubt - tuned.UNSEEN)
         sampling = _Z90 * math.sqrt(value * (1 - value) / self._scenes) + 1 / self._scenes
-        low, high = value * (1 - self._doubt) - sampling, value + self.related * room + sampling
+        # Where the labels are wrong, the model may be right, and if they are no better than guesses, some still hit.
+        lucky = self.related * min(value, tuned.LUCK / self._classes) * (self._doubt - tuned.UNSEEN)
+        low, high = value * (1 - self._doubt) + lucky - sampling, value + self.related * self._errors + sampling
         return Estimate(value, max(0.0, low), min(1.0, high))
 
     def collapsed(self, predictions: Indices) -> bool:
@@ -119,10 +121,12 @@ class Judge:
 
     def compare(self, before: Indices, after: Indices) -> Gain:
         value, changed = float((self.chances(after) - self.chances(before)).mean()), float((before != after).mean())
-        margin = tuned.MARGIN * self._errors + 1 / self._scenes
-        # `better` is a promise, so it must also survive the doubtful changes having gone the wrong way.
-        low = max(-changed, value - margin - 2 * (self._doubt - tuned.UNSEEN) * changed)
-        high = min(changed, value + margin)
+        margin = tuned.MARGIN * self._errors + _Z90 * math.sqrt(changed / self._scenes)
+        # `better` is a promise, so it must also survive the doubtful changes having gone the wrong way. With no
+        # statistics nothing would, but a model that put clear groups of images into one class was plainly lost.
+        lost = not self._anchored and _classes_in_use(before) < tuned.ONE_CLASS
+        risk = 0 if lost else 2 * (self._doubt - tuned.UNSEEN) * changed
+        low, high = max(-changed, value - margin - risk), min(changed, value + margin)
         if changed < tuned.NEGLIGIBLE:
             return Gain("negligible", value, low, high, changed)
         return Gain("better" if low > 0 else "harmful" if high < 0 else "unclear", value, low, high, changed)
@@ -142,8 +146,9 @@ class Judge:
 def _rivals(found: Weighed, doubt: float) -> dict[str, Floats]:
     """The best reading's mix, and each other that is likely enough, and different enough, to matter."""
     mixes: dict[str, Floats] = {}
-    for weight, name in sorted(zip(found.weights.tolist(), found.readings, strict=True), reverse=True):
-        mix = found.mix(name)
+    for place in np.argsort(-found.weights):
+        weight, (name, probabilities, _) = found.weights[place], found.readings[place]
+        mix = found.layout.mix(probabilities)
         if all((weight + doubt) * np.abs(mix - other).sum() / 2 > tuned.NEGLIGIBLE for other in mixes.values()):
             mixes[name] = mix
     return mixes if len(mixes) > 1 else {}

@@ -28,8 +28,12 @@ class Layout:
     detail: Floats
     """All directions, decorrelated, so that the target's own class means there give a linear discriminant."""
     neighbours: Neighbours
-    distance: float
-    """How far the target's mean lies off those axes, beyond sampling error. No class mix can explain this shift."""
+    freedom: float
+    """From 0 to 1, rising with the target's distance off those axes, which no class mix can explain.
+
+    The smaller that shift, the more the target says where its classes lie, and not only how they lie to each other.
+    That is all there is to go by in a target of one class.
+    """
     accident: float
     """The share of that shift, as it was measured, that sampling error alone would give."""
 
@@ -62,9 +66,13 @@ class Layout:
             lengths,
             points / lengths @ whitening(points.T @ points),
             Neighbours.of(points, int(count)),
-            max(0.0, measured - error) ** 0.5,
+            1 - tuned.SMALL_SHIFT / (tuned.SMALL_SHIFT**2 + max(0.0, measured - error)) ** 0.5,
             min(1.0, error / measured) ** 0.5,
         )
+
+    def mix(self, probabilities: Floats) -> Floats:
+        """Each class's share of the images, from the scenes' probabilities."""
+        return np.bincount(probabilities.argmax(axis=1)[self.scene], minlength=len(self.classes)) / len(self.scene)
 
 
 def _within_class_scatter(source: ClassStatistics, values: Floats) -> Floats:

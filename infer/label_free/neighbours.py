@@ -49,7 +49,7 @@ class Neighbours:
     def smooth(self, votes: Floats) -> Floats:
         """Label propagation, in which an image's own vote counts as much as one close neighbour's."""
         result, total = votes, 1 + self.links.sum(axis=1)[:, None]
-        for _ in range(tuned.SMOOTHING_ROUNDS):
+        for _ in range(tuned.ROUNDS):
             result = (votes + self.links @ result) / total
         return result
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from uda.infer.label_free import tuned
 from uda.infer.label_free.layout import Layout
-from uda.infer.label_free.readings import READINGS, Classes, stated
+from uda.infer.label_free.readings import READINGS, Classes, closeness, stated
 from uda.infer.label_free.statistics import ClassStatistics, Floats, softmax
 
 MOST_IMAGES = 8000
@@ -33,24 +33,19 @@ class Weighed:
     """The readings of a layout, their weights and their blend, all with a row for each scene."""
 
     def __init__(self, layout: Layout, class_mix: Floats | None) -> None:
-        self.layout, self.readings = layout, dict(named for read in READINGS for named in read(layout))
-        if class_mix is not None:
-            self.readings.update(stated(layout, class_mix))
-        self.separations = [_separation(layout, one) for one in self.readings.values()]
-        evidence = tuned.DECISIVENESS * np.log(self.separations)
-        if class_mix is not None:
-            evidence += tuned.STATED_MIX * np.sqrt([self.mix(name) for name in self.readings]) @ np.sqrt(class_mix)
-        self.weights = softmax(evidence[None])[0].astype(np.float32)
-        self.blend = np.tensordot(self.weights, np.stack(list(self.readings.values())), 1)
-
-    def mix(self, reading: str) -> Floats:
-        """Each class's share of the images."""
-        labels = self.readings[reading].argmax(axis=1)[self.layout.scene]
-        return np.bincount(labels, minlength=len(self.layout.classes)) / len(labels)
+        self.layout, self.readings = layout, [reading for read in READINGS for reading in read(layout)]
+        if class_mix is None:
+            prior = np.log([reading.odds for reading in self.readings])
+        else:
+            self.readings += stated(layout, class_mix)
+            prior = np.array([closeness(layout.mix(reading.probabilities), class_mix) for reading in self.readings])
+        self.separations = [_separation(layout, reading.probabilities) for reading in self.readings]
+        self.weights = softmax(prior + tuned.DECISIVENESS * np.log([self.separations]))[0].astype(np.float32)
+        self.blend = np.tensordot(self.weights, np.stack([reading.probabilities for reading in self.readings]), 1)
 
     def pseudo_labels(self, source: ClassStatistics) -> PseudoLabels:
         classes, scene = Classes(self.blend), self.layout.scene
-        readings = {name: one[scene] for name, one in self.readings.items()}
+        readings = {reading.name: reading.probabilities[scene] for reading in self.readings}
         # The methods' losses pull towards even classes, so the less even they are, the more the labels must hold.
         weight = float(classes.shares.max())
         return PseudoLabels(self.blend[scene], classes.shift(self.layout.values, source.means), weight, readings)
@@ -64,10 +59,7 @@ def _separation(layout: Layout, probabilities: Floats) -> float:
     classes, places = Classes(probabilities), layout.neighbours.smooth(layout.places)
     shares, found = classes.shares, classes.means(places)
     within = np.square(places).sum(axis=1).mean() - shares @ np.square(found).sum(axis=1)
-    # The smaller the shift, the more it says where the classes lie, and not only how they lie to each other.
-    # That is all there is to go by in a target of one class.
-    free = 1 - tuned.SMALL_SHIFT / np.hypot(tuned.SMALL_SHIFT, layout.distance)
-    found, expected = (means - free * shares @ means for means in (found, layout.classes))
+    found, expected = (means - layout.freedom * shares @ means for means in (found, layout.classes))
     contrast = shares @ (found * expected).sum(axis=1) / (shares @ np.square(expected).sum(axis=1) + tuned.STRAYS)
     noise = within + tuned.MISFIT * shares @ np.square(found - contrast * expected).sum(axis=1)
     return float(max(contrast, 1e-3) / np.sqrt(max(noise, 1e-6)))

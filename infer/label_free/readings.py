@@ -1,10 +1,11 @@
 """The ways to read a target. A shift and a change of class mix look alike, so each reading bets on one kind of mix.
 
 A reading makes a first guess at every scene's class, and `settle` then fits the shift and the classes to each other.
-To add one, write a function that yields names and probabilities, and list it in `READINGS`.
+To add one, write a function that yields a `Reading`, and list it in `READINGS`.
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,45 +13,60 @@ from uda.infer.label_free import tuned
 from uda.infer.label_free.layout import Layout
 from uda.infer.label_free.statistics import Floats, softmax, unit
 
-Named = Iterator[tuple[str, Floats]]
 _SINKHORN_ROUNDS = 30
 
 
-def as_they_are(layout: Layout) -> Named:
-    yield "little shift", settle(layout, _vote(layout, _guess(layout, layout.unshifted)))
+class Reading(NamedTuple):
+    name: str
+    probabilities: Floats
+    """(scenes, classes)."""
+    odds: float = 1.0
+    """In its favour, before its separation is looked at."""
 
 
-def any_mix(layout: Layout) -> Named:
+def as_they_are(layout: Layout) -> Iterator[Reading]:
+    yield Reading("little shift", settle(layout, _vote(layout, _guess(layout, layout.unshifted))))
+
+
+def any_mix(layout: Layout) -> Iterator[Reading]:
     """The shift is first fitted to the source's classes alone. This holds when classes are rare or missing."""
     first = _vote(layout, _guess(layout, layout.places))
-    yield "every class shifted alike", settle(layout, settle(layout, first, own_means=False))
+    yield Reading("every class shifted alike", settle(layout, settle(layout, first, own_means=False)))
 
 
-def even(layout: Layout) -> Named:
-    classes = len(layout.classes)
-    yield "classes as even as the images allow", settle(layout, _with_mix(layout, np.full(classes, 1 / classes)))
+def even(layout: Layout) -> Iterator[Reading]:
+    """Classes that stay even when they are left free to settle are unlikely to be an accident."""
+    equal = np.full(len(layout.classes), 1 / len(layout.classes))
+    found = settle(layout, _with_mix(layout, equal))
+    odds = 1 + tuned.EVEN_ODDS * np.exp(closeness(layout.mix(found), equal))
+    yield Reading("classes as even as the images allow", found, odds)
 
 
-def dominant(layout: Layout) -> Named:
+def dominant(layout: Layout) -> Iterator[Reading]:
     """The target's mean is one class's, for each of the likeliest. The reading stands if that class stays dominant."""
     mean, name = layout.places.mean(axis=0), "one class dominant"
     for place, label in enumerate(np.argsort(-unit(layout.classes) @ mean)[: tuned.DOMINANT_TRIES], start=1):
         first = _guess(layout, layout.places - mean + tuned.CONTRAST * layout.classes[label])
         found = settle(layout, _vote(layout, first))
         if (found.argmax(axis=1) == label).mean() >= tuned.DOMINANT:
-            yield name, found
+            yield Reading(name, found)
             name = f"dominant class number {place + 1}"
 
 
-READINGS: list[Callable[[Layout], Named]] = [as_they_are, any_mix, even, dominant]
+READINGS: list[Callable[[Layout], Iterator[Reading]]] = [as_they_are, any_mix, even, dominant]
 
 
-def stated(layout: Layout, mix: Floats) -> Named:
+def stated(layout: Layout, mix: Floats) -> Iterator[Reading]:
     """The two readings that a stated mix adds. It is rough, so a class with no share may still have a few images."""
-    rough = (mix + tuned.RARE / len(mix)) / (1 + tuned.RARE)
+    rough = (mix + tuned.STRAYS / len(mix)) / (1 + tuned.STRAYS)
     first = _with_mix(layout, rough)
-    yield "the stated mix", settle(layout, first, mix=rough)
-    yield "near the stated mix", settle(layout, first)
+    yield Reading("the stated mix", settle(layout, first, mix=rough))
+    yield Reading("near the stated mix", settle(layout, first))
+
+
+def closeness(found: Floats, mix: Floats) -> float:
+    """The log likelihood of the `found` class shares, if they are roughly `mix`. It is 0 where they are the same."""
+    return tuned.MIX_PRECISION * float(np.sqrt(found * mix).sum() - 1)
 
 
 def settle(layout: Layout, probabilities: Floats, *, own_means: bool = True, mix: Floats | None = None) -> Floats:
@@ -64,7 +80,7 @@ def settle(layout: Layout, probabilities: Floats, *, own_means: bool = True, mix
             trust = tuned.OWN_MEANS * classes.presence
             likeness = (1 - trust) * likeness + trust * _scaled(classes.likeness(detail))
         # Nearly empty classes are held back, but a large one is never favoured.
-        logits = tuned.SHARPNESS * likeness + np.log(np.minimum(classes.shares * len(directions), 1) + tuned.RARE)
+        logits = tuned.SHARPNESS * likeness + np.log(np.minimum(classes.shares * len(directions), 1) + tuned.PRESENT)
         probabilities = _vote(layout, logits if mix is None else _held_to(layout, mix, logits))
     return probabilities
 
@@ -84,14 +100,18 @@ class Classes:
     def means(self, values: Floats) -> Floats:
         return self._weights.T @ values
 
+    def centre(self, means: Floats) -> Floats:
+        """Of the classes that are present."""
+        return self._say @ means
+
     def shift(self, values: Floats, expected: Floats) -> Floats:
         """The mean of each class's own shift from its `expected` mean, in which the mix of classes cancels."""
-        return self._say @ (self.means(values) - expected)
+        return self.centre(self.means(values) - expected)
 
     def likeness(self, values: Floats) -> Floats:
         """Of each scene to each class's mean. It is left out of its own, or it would vote for whatever class it has."""
         means = self.means(values)
-        centre = self._say @ means
+        centre = self.centre(means)
         centred, means = values - centre, means - centre
         own = np.einsum("ij,ij->i", centred, values)[:, None] * self._weights * (1 - self._say)
         likeness: Floats = (centred @ means.T - own) / np.linalg.norm(means, axis=1).clip(1e-9)

@@ -1,6 +1,6 @@
 """Every constant of the pseudo-labels and the judge that was chosen by its results.
 
-`python -m bench.accuracy DATA --parts constants` chooses each again with one set of images left out.
+`python -m bench.accuracy.constants DATA` chooses each again with one set of images left out.
 """
 
 # The layout
@@ -12,7 +12,6 @@ SAME_SCENE = 0.1
 """Images are one scene within this share of the squared distance between two images of a class."""
 NEIGHBOURS = 10
 FEWEST_NEIGHBOURS = 3
-SMOOTHING_ROUNDS = 6
 TYPICAL_CLASS = 100
 """The source images behind a class's mean, which set its sampling error."""
 
@@ -20,13 +19,12 @@ TYPICAL_CLASS = 100
 FIRST_SHARPNESS = 5.0
 """A first guess is soft, so that neighbours can outvote a scene."""
 SHARPNESS = 20.0
-ROUNDS = 4
+ROUNDS = 5
+"""Of fitting, and of smoothing over neighbours."""
 OWN_MEANS = 0.7
 """The trust in the target's own class means, against the source's."""
 PRESENT = 0.2
-"""The part of an equal share at which a class counts as half present."""
-RARE = 0.05
-"""The prior of an empty class, relative to a common one's."""
+"""The part of an equal share at which a class counts as half present. It is also an empty class's prior."""
 CONTRAST = 0.5
 """How far apart the classes typically lie in a new domain, relative to the source."""
 DOMINANT = 0.65
@@ -38,11 +36,13 @@ DECISIVENESS = 12.0
 MISFIT = 0.2
 """How much it counts as noise that a class lies elsewhere than the source has it."""
 STRAYS = 0.03
-"""Keeps a few stray images from showing a large contrast between classes."""
+"""The share of images that may lie outside any pattern: they show no contrast, and no stated mix rules them out."""
 SMALL_SHIFT = 0.25
 """The shift, in distances of a class from the centre, at which the target's place tells half of what it could."""
-STATED_MIX = 50.0
-"""The log weight that a reading loses by the squared Hellinger distance of its mix from the stated one."""
+MIX_PRECISION = 50.0
+"""The log weight that a reading loses by the squared Hellinger distance of its mix from the one it should have."""
+EVEN_ODDS = 15.0
+"""In favour of a reading that began with even classes and stayed so."""
 CAUTION = 2.0
 """The power of the unadapted model's probabilities in the labels, when the shift may be sampling error alone."""
 
@@ -53,7 +53,7 @@ UNRELATED_FIT = 0.5
 """The same for a trained backbone's fit, and for the consistency of a model with no statistics."""
 NARROW = 0.8
 """A trained backbone whose source images have this cosine to their classes keeps little else of an image."""
-WEAK_SIGNAL = 0.115
+WEAK_SIGNAL = 0.105
 WEAK_FIT = 0.72
 """Where the doubt is one half, on a frozen backbone and on a trained one."""
 STEEPNESS = 8.0
@@ -63,9 +63,9 @@ UNANCHORED = 0.7
 """The doubt about a model with no statistics."""
 GUESSWORK = 3.0
 """The power of the doubt that gives the share of guesses among the chances."""
-HEADROOM = 0.5
-"""The share of its estimated errors that a model may be free of."""
-MARGIN = 0.25
+LUCK = 0.5
+"""The share of chance accuracy that a model keeps where the doubt comes true."""
+MARGIN = 0.28
 """The share of the judge's own possible errors by which a gain must exceed zero."""
 NEGLIGIBLE = 0.03
 COLLAPSED = 0.55

@@ -1,17 +1,20 @@
-"""The reference labels and the judge, on Gaussian classes whose truth is known."""
+"""The pseudo-labels and the judge, on Gaussian classes whose truth is known."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from uda.infer.label_free.estimate import Judge
+from uda.errors import InputError
+from uda.infer.label_free.class_mix import parse_class_mix
+from uda.infer.label_free.estimate import Estimate, Judge
 from uda.infer.label_free.neighbours import Neighbours
-from uda.infer.label_free.pseudo_labels import reference
+from uda.infer.label_free.pseudo_labels import pseudo_labels
 from uda.infer.label_free.scores import ranked, score_records
 from uda.infer.label_free.statistics import ClassStatistics, unit
-from uda.infer.outputs import Outputs
+from uda.infer.outputs import Outputs, rows
 from uda.infer.stream import Record
 
 CLASSES, WIDTH = 8, 256
@@ -39,6 +42,7 @@ MIXES = {
     "even": np.arange(400) % CLASSES,
     "skewed": np.repeat(np.arange(CLASSES), [10, 150, 90, 60, 40, 25, 15, 10]),
     "partial": np.arange(300) % 3 + 2,
+    "dominant": np.repeat(np.arange(CLASSES), [8, 8, 8, 340, 9, 9, 9, 9]),
 }
 
 
@@ -47,10 +51,9 @@ MIXES = {
 def test_the_shift_is_corrected_whatever_the_mix_of_classes(mix, seed):
     world, labels = World(seed), MIXES[mix]
     embeddings = world.draw(labels)
-    found = reference(world.source, embeddings)
-    assert (world.unadapted(embeddings) == labels).mean() < 0.9
+    found = pseudo_labels(world.source, embeddings)
+    assert (world.unadapted(embeddings) == labels).mean() < 0.92
     assert (found.probabilities.argmax(1) == labels).mean() > 0.97
-    assert found.evenness == {"even": 1, "partial": 0}.get(mix, found.evenness)
     np.testing.assert_allclose(found.probabilities.sum(1), 1, atol=1e-4)
 
 
@@ -63,19 +66,95 @@ def test_the_estimate_follows_true_accuracy(wrong):
     assert estimate.low <= (predictions == labels).mean() <= estimate.high < estimate.low + 0.25
 
 
-def test_classes_that_overlap_lower_the_estimate_even_of_the_reference_itself():
-    world, labels = World(spread=6), MIXES["even"]
-    judge = Judge(world.source, world.draw(labels))
-    assert judge.estimate(judge.reference.probabilities.argmax(1)).value < 0.85
+def own_estimate(judge):
+    return judge.estimate(judge.pseudo_labels.probabilities.argmax(1))
 
 
-def test_verdicts():
+def test_classes_that_overlap_widen_the_interval_and_promise_no_gain():
+    world, labels = World(spread=7), MIXES["even"]
+    judge = Judge(world.source, embeddings := world.draw(labels))
+    after, estimate = judge.pseudo_labels.probabilities.argmax(1), own_estimate(judge)
+    assert estimate.vague
+    assert estimate.low <= (after == labels).mean() <= estimate.high
+    assert judge.compare(world.unadapted(embeddings), after).kind != "better"
+
+
+def test_a_wide_interval_is_shown_with_no_single_figure():
+    assert str(Estimate(0.6, 0.4, 0.8)) == "40% to 80%, cannot be told without labels"
+    assert str(Estimate(0.6, 0.5, 0.7)) == "60% (50% to 70%)"
+
+
+def test_gains():
     world, labels = World(), MIXES["even"]
     embeddings = world.draw(labels)
     judge, before = Judge(world.source, embeddings), world.unadapted(embeddings)
-    assert judge.verdict(before, labels) == "improved"
-    assert judge.verdict(labels, before) == "unclear"
-    assert judge.verdict(labels, labels) == "unchanged"
+    gain = judge.compare(before, labels)
+    assert gain.kind == "better"
+    assert gain.low <= 1 - (before == labels).mean() <= gain.high
+    assert judge.compare(labels, before).kind == "harmful"
+    assert judge.compare(labels, labels).kind == "negligible"
+
+
+def test_frames_of_one_video_count_as_one_image():
+    world, labels = World(spread=5), np.arange(80) % CLASSES
+    images = world.draw(labels)
+    frames = images.repeat(5, axis=0) + world.random.normal(0, 0.2, (400, WIDTH)).astype(np.float32)
+    once, often = (own_estimate(Judge(world.source, embeddings)) for embeddings in (images, frames))
+    assert (often.low, often.value, often.high) == pytest.approx((once.low, once.value, once.high), abs=0.01)
+
+
+def test_statistics_that_learnt_from_a_target_cannot_vouch_for_more_than_its_run_did():
+    world = World()
+    embeddings = world.draw(MIXES["even"])
+    assert own_estimate(Judge(world.source, embeddings)).low > 0.8
+    estimate = own_estimate(Judge(replace(world.source, vouched=(0.3, 0.6)), embeddings))
+    assert estimate.low <= 0.3 < estimate.value <= 0.601
+
+
+def test_a_stated_mix_settles_what_the_images_cannot():
+    """Two classes, and a shift of exactly the gap between them: all of one class looks like all of the other."""
+    world = World()
+    known = np.arange(200) % 2
+    source, labels = ClassStatistics.of(world.draw(known, shifted=False), known), np.repeat([1, 0], [190, 10])
+    world.shift = world.means[0] - world.means[1] + 0.5 * world.random.normal(size=WIDTH)
+    embeddings = world.draw(labels)
+    told, misled = (Judge(source, embeddings, class_mix=np.float32(mix)) for mix in ([0.05, 0.95], [1, 0]))
+    assert (told.pseudo_labels.probabilities.argmax(1) == labels).mean() > 0.97
+    assert (misled.pseudo_labels.probabilities.argmax(1) == labels).mean() < 0.2
+    assert not told.rival_mixes
+
+
+@pytest.mark.parametrize(
+    ("given", "shares"),
+    [
+        ("even", [1, 1, 1]),
+        ("ok=90,crack=8", [90, 8, 2]),
+        ("OK = 90%", [90, 5, 5]),
+        ("ok=3,crack=1,dent, deep=1", [3, 1, 1]),
+        ({"ok": 0.5, "crack": 0.5, "dent, deep": 0}, [1, 1, 0]),
+    ],
+)
+def test_a_class_mix_is_percentages_or_ratios(given, shares):
+    assert parse_class_mix(given, ["ok", "crack", "dent, deep"]) == pytest.approx(np.divide(shares, sum(shares)))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("", "empty"),
+        ("ok", "no share"),
+        ("okay=3", "the classes are"),
+        ("ok=1,ok=2", "twice"),
+        ("ok=-1", "0 or more"),
+        ("ok=nan", "a number"),
+        ("ok=0.9", "Give percentages"),
+        ("ok=90,crack=20", "over 100"),
+        ("ok=0,crack=0,dent=0", "share of 0"),
+    ],
+)
+def test_a_bad_class_mix_is_refused_with_its_cause(given, message):
+    with pytest.raises(InputError, match=message):
+        parse_class_mix(given, ["ok", "crack", "dent"])
 
 
 @pytest.mark.parametrize("kind", ["noise", "other classes"])
@@ -84,16 +163,15 @@ def test_unrelated_images_never_look_well_classified(kind):
     noise = world.random.normal(size=(400, WIDTH)).astype(np.float32) + world.random.normal(size=WIDTH)
     embeddings = noise if kind == "noise" else World(seed=9).draw(MIXES["even"])
     judge = Judge(world.source, embeddings)
-    best = judge.reference.probabilities.argmax(1)
-    assert judge.estimate(best).high < 0.6
-    assert judge.verdict(world.unadapted(embeddings), best) == "unclear"
+    assert not judge.related
+    assert own_estimate(judge).high < 0.5
 
 
 def test_a_target_of_one_class_is_no_collapse():
     world, labels = World(), np.full(100, 3)
     judge = Judge(world.source, world.draw(labels, shifted=False))
     assert not judge.collapsed(labels)
-    assert judge.estimate(labels).value > 0.9
+    assert 0.7 < judge.estimate(labels).low < judge.estimate(labels).high == 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 50])
@@ -103,23 +181,25 @@ def test_identical_images_give_a_finite_estimate(count):
     assert 0 <= estimate.low <= estimate.value <= estimate.high <= 1
 
 
-def test_a_collapsed_model_ranks_last_although_it_is_the_smoothest():
+def test_a_collapsed_model_ranks_last_although_it_is_the_smoothest_and_close_ones_tie():
     world, labels = World(), MIXES["even"]
     embeddings = world.draw(labels)
 
     def scored(name, predictions, lsd, order=range(400)):
-        outputs = np.eye(CLASSES)[predictions], lsd * np.linspace(0.5, 1.5, 400), embeddings
-        records = (
-            Record(str(row), None, row.to_bytes(2), outputs=Outputs(*(o[row] for o in outputs))) for row in order
-        )
+        lsds, probabilities = lsd * np.linspace(0.5, 1.5, 400), np.eye(CLASSES)[predictions]
+        outputs = rows(Outputs(probabilities=probabilities, lsd=lsds, embedding=embeddings, confidence=np.ones(400)))
+        records = (Record(str(row), None, row.to_bytes(2), outputs=outputs[row]) for row in order)
         return score_records(name, records, list("abcdefgh"), world.source)
 
     good, poor = scored("good", labels, 0.5), scored("poor", np.where(labels == 1, 2, labels), 0.3)
     scores = ranked([scored("flat", 0 * labels, 0.01), poor, good])
     assert [(score.model, score.collapsed) for score in scores] == [("good", False), ("poor", False), ("flat", True)]
-    assert good.lsd == pytest.approx(0.5)
-    assert [image.file for image in good.least_smooth] == [str(row) for row in range(399, 389, -1)]
-    assert scored("good", labels, 0.5, range(399, -1, -1)).estimated_accuracy == good.estimated_accuracy
+    assert [(score.rank, score.tied_with) for score in scores] == [(1, []), (2, []), (3, [])]
+    close = scored("close", np.where(np.arange(400) < 4, 7, labels), 0.1)
+    assert [(score.rank, score.tied_with) for score in ranked([close, good])] == [(1, ["close"]), (1, ["good"])]
+    assert good.score.lsd == pytest.approx(0.5)
+    assert [image.file for image in good.score.least_smooth] == [str(row) for row in range(399, 389, -1)]
+    assert scored("good", labels, 0.5, range(399, -1, -1)).score.estimated_accuracy == good.score.estimated_accuracy
 
 
 def test_neighbours_match_a_full_search_without_its_memory():
