@@ -10,38 +10,45 @@ from pathlib import Path
 from typing import Any
 
 from .candidates import rank_candidates
-from .cases import FROZEN, HALVES, OPEN, SMALL, SUITE, Case
+from .cases import FIELD, FIELD_PAIRS, FROZEN, HALVES, OFFICE, SMALL, SUITE, UNRELATED, Case
 from .features import labelled
-from .measure import measure, measure_without_source
+from .measure import NoLoss, measure, measure_unrelated, measure_without_source
 from .peers import skada_accuracies
 from .plot import plot
 from .tables import SEEDS, tables
 
-PARTS = ("default", "source-free", "small", "methods", "harder", "ranking", "skada", "seeds")
-Work = tuple[str, Case, Callable[[], Any]]
+ADAPTED: dict[str, dict[str, tuple[list[Case], dict[str, Any]]]] = {
+    "field": {"auto/0": (FIELD, {})},
+    "default": {"auto/0": (FROZEN, {})},
+    "class-mix": {"class-mix": (FIELD_PAIRS, {"class_mix": True})},
+    "no-loss": {"no-loss": (FIELD + SUITE, {"method": NoLoss})},
+    "seeds": {f"auto/{seed}": (FROZEN, {"seed": seed}) for seed in SEEDS[1:]},
+    "methods": {method: (SUITE, {"method": method}) for method in ("srda-g", "daln")},
+    "small": {"auto/0": (SMALL, {})},
+    "halves": {"auto/0": (HALVES, {})},
+    "large": {"large": (OFFICE + FIELD, {"backbone": "vit_base_patch14_dinov2.lvd142m"})},
+}
+"""For each part, the kinds of run in it, with their cases and their options."""
+PARTS = (*ADAPTED, "unrelated", "source-free", "ranking", "skada")
 
 
-def work(part: str, data: Path) -> Iterator[Work]:
-    def adapted(cases: list[Case], method: str = "auto", seed: int = 0) -> Iterator[Work]:
-        return ((f"{method}/{seed}", case, partial(measure, case, data, method, seed)) for case in cases)
-
+def work(part: str, data: Path) -> Iterator[tuple[str, str, Callable[[], Any]]]:
     def on_features(function: Callable[..., Any], case: Case) -> Any:
         source, target, _ = case.inputs(data, data)
         return function(labelled(source), labelled(target))
 
     if part == "ranking":
-        yield from ((part, case, partial(on_features, rank_candidates, case)) for case in SUITE)
+        yield from ((part, case.name, partial(on_features, rank_candidates, case)) for case in SUITE)
     elif part == "skada":
-        yield from ((part, case, partial(on_features, skada_accuracies, case)) for case in FROZEN)
-    elif part == "methods":
-        yield from (*adapted(SUITE, "srda-g"), *adapted(SUITE, "daln"))
+        yield from ((part, case.name, partial(on_features, skada_accuracies, case)) for case in FROZEN)
+    elif part == "unrelated":
+        yield from ((part, f"{a}→{b}", partial(measure_unrelated, data / a, data / b)) for a, b in UNRELATED)
     elif part == "source-free":
         with tempfile.TemporaryDirectory() as runs:
-            yield from ((part, case, partial(measure_without_source, case, data, Path(runs))) for case in FROZEN)
-    elif part == "seeds":
-        yield from (item for seed in SEEDS[1:] for item in adapted(FROZEN, seed=seed))
+            yield from ((part, case.name, partial(measure_without_source, case, data, Path(runs))) for case in FROZEN)
     else:
-        yield from adapted({"default": FROZEN, "small": SMALL, "harder": HALVES + OPEN}[part])
+        for kind, (cases, options) in ADAPTED[part].items():
+            yield from ((kind, case.name, partial(measure, case, data, **options)) for case in cases)
 
 
 def main() -> None:
@@ -57,10 +64,10 @@ def main() -> None:
         file.seek(0)
         results = {(kind, case): value for kind, case, value in map(json.loads, file)}
         for kind, case, run in (item for part in options.parts for item in work(part, options.data.absolute())):
-            if (kind, case.name) not in results:
-                print(kind, case.name, file=sys.stderr)
-                results[kind, case.name] = run()
-                print(json.dumps([kind, case.name, results[kind, case.name]]), file=file, flush=True)
+            if (kind, case) not in results:
+                print(kind, case, file=sys.stderr)
+                results[kind, case] = run()
+                print(json.dumps([kind, case, results[kind, case]]), file=file, flush=True)
     print(tables(results))
     if options.plot:
         plot(results, options.plot)

@@ -30,25 +30,15 @@ class Case:
         if self.mix == "half":
             files = _shuffled(target)
             return source, _manifest(files[::2], scratch / "seen.csv"), _manifest(files[1::2], scratch / "unseen.csv")
-        if self.mix == "open":
-            return _open_set(source, target, scratch)
         if self.mix != "whole":
             target = root / f"{self.target}-{self.mix}"
         return source, target, root / self.test if self.test else target
 
 
-def _open_set(source: Path, target: Path, scratch: Path) -> tuple[Path, Path, Path]:
-    """Withhold the last three tenths of the classes from the source, and let them be a fifth of the target."""
-    classes = sorted(folder.name for folder in source.iterdir())
-    kept = classes[: round(0.7 * len(classes))]
-    known = [file for file in _shuffled(target) if file.parent.name in kept]
-    unknown = [file for file in _shuffled(target) if file.parent.name not in kept][: len(known) // 4]
-    known = known[: 4 * len(unknown)]
-    return (
-        _manifest((file for file in _shuffled(source) if file.parent.name in kept), scratch / "source.csv"),
-        _manifest(known + unknown, scratch / "target.csv"),
-        _manifest(known, scratch / "known.csv"),
-    )
+def rough_mix(target: Path) -> dict[str, float]:
+    """The true class shares, rounded to 5%."""
+    counts = {folder.name: len(list(folder.iterdir())) for folder in target.iterdir()}
+    return {name: 5 * round(20 * count / sum(counts.values())) for name, count in counts.items()}
 
 
 def _shuffled(domain: Path) -> list[Path]:
@@ -69,7 +59,6 @@ PAIRS += [Case("pacs", *pair) for pair in permutations(("art", "photo", "sketch"
 SUITE = [replace(case, mix=mix) for case in PAIRS for mix in MIXES]
 FROZEN = SUITE + [case for case in OFFICE if case not in SUITE]
 HALVES = [replace(case, mix="half") for case in PAIRS]
-OPEN = [replace(case, mix="open") for case in PAIRS]
 SMALL = [
     Case("signs", "synthetic", "real"),
     Case("digits", "mnist-train", "usps-train", test="usps-test"),
@@ -95,3 +84,12 @@ FIELD_PAIRS = [
     *(Case(name, *pair) for name, *domains in _BOTH_WAYS for pair in permutations(domains)),
 ]
 FIELD = [replace(case, mix=mix) for case in FIELD_PAIRS for mix in ("whole", "dominant")]
+UNRELATED = [
+    ("pacs/photo", "office31/webcam"),
+    ("pacs/art", "office31/amazon"),
+    ("office31/amazon", "pacs/sketch"),
+    ("lego/render_studio", "fruit/supermarket"),
+    ("solar_cells/mono", "waste/trashnet"),
+    ("fruit/studio", "aerial/eurosat"),
+]
+"""A source, and a target that shows none of its classes."""

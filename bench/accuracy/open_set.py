@@ -23,7 +23,6 @@ from uda.images import open_images
 from uda.infer.metrics.confidence import calibration_error
 
 from .cases import FIELD, FROZEN, OFFICE, SUITE, Case, _manifest, _shuffled
-from .few_labels import ladder
 
 THRESHOLDS = np.linspace(0, 1, 51)
 PACS = [Case("pacs", *pair) for pair in permutations(("art", "photo", "sketch"), 2)]
@@ -43,7 +42,7 @@ SPLITS = {
     "field-closed": (WHOLE_FIELD, None, None),
 }
 """The pairs, and which classes, in alphabetical order, the source and the target hold. None is all."""
-PARTS = (*SPLITS, "confidence", "labels")
+PARTS = (*SPLITS, "confidence")
 _FOREIGN_PER_DOMAIN = 20
 
 
@@ -56,7 +55,7 @@ class Answers:
     confidence: NDArray[Any]
 
     @classmethod
-    def of(cls, run: Path | None, images: Path, *, baseline: bool = False) -> "Answers":
+    def of(cls, run: Path, images: Path, *, baseline: bool = False) -> "Answers":
         model = Trained.load(run, source_only=baseline)
         named = model.metadata.classes[: -1 if model.metadata.unknown else None]
         rows = []
@@ -104,13 +103,7 @@ def without_flag(case: Case, data: Path) -> dict[str, Any]:
     return _confidences(result.run, target, sets) | {"suggested": bool(result.unknown_share)}
 
 
-def with_labels(case: Case, data: Path) -> dict[str, Any]:
-    source, target, _ = case.inputs(data, Path())
-    next(name for name, _ in ladder(source, target) if name == "uda, 20 labels")
-    return _confidences(None, target, {})  # that run is the latest
-
-
-def _confidences(run: Path | None, target: Path, foreign: dict[str, Path]) -> dict[str, Any]:
+def _confidences(run: Path, target: Path, foreign: dict[str, Path]) -> dict[str, Any]:
     def figures(baseline: bool) -> dict[str, float]:
         own = Answers.of(run, target, baseline=baseline)
         low = {kind: Answers.of(run, images, baseline=baseline).confidence < 0.5 for kind, images in foreign.items()}
@@ -149,8 +142,7 @@ def _foreign(data: Path, but: str) -> dict[str, Path]:
 def work(part: str, data: Path) -> Iterator[tuple[Case, Callable[[], dict[str, Any]]]]:
     if part in SPLITS:
         return ((case, partial(with_unknown, case, data, part)) for case in SPLITS[part][0])
-    cases, measure = (FROZEN, without_flag) if part == "confidence" else (FIELD, with_labels)
-    return ((case, partial(measure, case, data)) for case in cases)
+    return ((case, partial(without_flag, case, data)) for case in FROZEN)
 
 
 def table(results: dict[tuple[str, str], Any]) -> str:
@@ -194,7 +186,6 @@ def table(results: dict[tuple[str, str], Any]) -> str:
         "% of other sets' images": partial(both, "confidence", whole, "other"),
         "% of the target's own images with 0.5 or more": partial(both, "confidence", whole, "own"),
         "Calibration error, shift suite": partial(both, "confidence", SUITE, "error", 1),
-        "Calibration error, field suite with 20 labels": partial(both, "labels", FIELD, "error", 1),
     }
     lines = ["| | uda | Largest probability |", "|---|---|---|"]
     for name, row in rows.items():

@@ -2,35 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import mean
 from typing import Any
 
-from uda.infer.label_free.estimate import with_interval
-from uda.infer.label_free.pseudo_labels import MOST_IMAGES
-
-from .cases import FROZEN, HALVES, MIXES, OFFICE, OPEN, SMALL, SUITE, Case
+from .cases import FIELD, FIELD_PAIRS, HALVES, MIXES, OFFICE, SMALL, SUITE, UNRELATED, Case
+from .trust import FIELD_GAIN, HARMED, SHIFT_GAIN, change, figures, inside, markdown, percent, side_by_side
 
 Results = dict[tuple[str, str], Any]
 Figure = Callable[[Case], float]
 SEEDS = (0, 1, 2)
-HARMED, GAINED = -0.02, 0.03
 
 
 def tables(results: Results) -> str:
     sections = []
-    for table in (_office, _suite, _verdicts, _small, _estimates, _ranking, _harder):
+    for table in (_trust, _field, _class_mix, _unrelated, _losses, _office, _suite, _small, _halves, _ranking, _large):
         with suppress(KeyError):
-            header, *rows = table(results)
-            sections.append("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
+            sections.append(markdown(table(results)))
     return "\n\n".join(sections)
 
 
 def _runs(results: Results, cases: Iterable[Case], kind: str = "auto/0") -> list[Any]:
     return [results[kind, case.name] for case in cases]
-
-
-def _percent(values: Iterable[float]) -> str:
-    return f"{100 * mean(values):.1f}"
 
 
 def _contenders(results: Results, cases: Sequence[Case]) -> Iterator[tuple[str, Figure, Figure]]:
@@ -52,8 +45,8 @@ def _contenders(results: Results, cases: Sequence[Case]) -> Iterator[tuple[str, 
     yield f"**default**, mean of {len(seeds)} seeds", ours(seeds, "accuracy"), baseline
     yield "no source images", ours(["source-free"], "accuracy"), baseline
     for method in ("srda-g", "daln"):
-        if complete(kind := f"{method}/0"):
-            yield f"`--method {method}`", ours([kind], "accuracy"), baseline
+        if complete(method):
+            yield f"`--method {method}`", ours([method], "accuracy"), baseline
     if complete("skada"):
         yield from ((f"skada, {method}", skada(method), baseline) for method in results["skada", cases[0].name])
 
@@ -61,28 +54,64 @@ def _contenders(results: Results, cases: Sequence[Case]) -> Iterator[tuple[str, 
 def _office(results: Results) -> Iterator[list[str]]:
     yield ["Office-31", *(f"{case.source[0]}→{case.target[0]}".upper() for case in OFFICE), "Mean"]
     for name, figure, _ in _contenders(results, OFFICE):
-        yield [name, *(_percent([figure(case)]) for case in OFFICE), _percent(map(figure, OFFICE))]
+        yield [name, *(percent([figure(case)]) for case in OFFICE), percent(map(figure, OFFICE))]
 
 
 def _suite(results: Results) -> Iterator[list[str]]:
     yield ["Shift suite", *MIXES, "Mean", "Harmed, of 40", "Worst change"]
     for name, figure, baseline in _contenders(results, SUITE):
-        by_mix = [_percent(figure(case) for case in SUITE if case.mix == mix) for mix in MIXES]
+        by_mix = [percent(figure(case) for case in SUITE if case.mix == mix) for mix in MIXES]
         changes = [figure(case) - baseline(case) for case in SUITE]
         harm = [str(sum(change < HARMED for change in changes)), f"{100 * min(changes):+.1f}"]
-        yield [name, *by_mix, _percent(map(figure, SUITE)), *(harm if figure is not baseline else ["", ""])]
+        yield [name, *by_mix, percent(map(figure, SUITE)), *(harm if figure is not baseline else ["", ""])]
 
 
-def _verdicts(results: Results) -> Iterator[list[str]]:
-    yield ["Method/seed", "Harmed", "of those, `improved`", "Gained over 3 points", "of those, `improved`"]
-    for kind in (*(f"auto/{seed}" for seed in SEEDS), "source-free", "srda-g/0", "daln/0"):
-        with suppress(KeyError):
-            runs = [
-                (run["accuracy"] - run["source_only_accuracy"], run["verdict"]) for run in _runs(results, SUITE, kind)
-            ]
-            harmed = [verdict for change, verdict in runs if change < HARMED]
-            gained = [verdict for change, verdict in runs if change > GAINED]
-            yield [kind, *(str(n) for group in (harmed, gained) for n in (len(group), group.count("improved")))]
+def _trust(results: Results) -> Iterator[list[str]]:
+    suites = {"Field suite": (FIELD, FIELD_GAIN), "Shift suite": (SUITE, SHIFT_GAIN)}
+    return side_by_side("", {name: figures(_runs(results, cases), gain) for name, (cases, gain) in suites.items()})
+
+
+def _field(results: Results) -> Iterator[list[str]]:
+    def cells(run: Any) -> list[str]:
+        low, high = (100 * run["estimated_accuracy"][end] for end in ("low", "high"))
+        accuracies = f"{100 * run['source_only_accuracy']:.0f} → {100 * run['accuracy']:.0f}"
+        return [accuracies, f"{low:.0f} to {high:.0f}{'' if inside(run) else ' ✗'}", run["verdict"]]
+
+    yield ["Pair", "Whole", "Interval", "Verdict", "Dominant", "Interval", "Verdict"]
+    for pair in FIELD_PAIRS:
+        runs = _runs(results, (pair, replace(pair, mix="dominant")))
+        network = " (`small-cnn`)" * any("small-cnn" in run["choice"] for run in runs)
+        yield [f"{pair.dataset}: {pair.name}{network}", *(cell for run in runs for cell in cells(run))]
+
+
+def _class_mix(results: Results) -> Iterator[list[str]]:
+    kinds = {"Without": "auto/0", "With `--class-mix`": "class-mix"}
+    columns = {name: figures(_runs(results, FIELD_PAIRS, kind), FIELD_GAIN) for name, kind in kinds.items()}
+    return side_by_side("The 20 whole field targets", columns)
+
+
+def _unrelated(results: Results) -> Iterator[list[str]]:
+    yield ["Unrelated target", "Estimate", "High end", "Reason"]
+    for name in map("→".join, UNRELATED):
+        run = results["unrelated", name]
+        yield [name, *(percent([run["estimated_accuracy"][key]]) for key in ("value", "high")), run["reason_code"]]
+
+
+def _losses(results: Results) -> Iterator[list[str]]:
+    yield ["Beside the pseudo-labels", "Field suite", "Mean class accuracy", "Shift suite", "Mean LSD"]
+    for name, kind in (("no loss", "no-loss"), ("`srda-g+daln`, the default", "auto/0")):
+        field, shift = _runs(results, FIELD, kind), _runs(results, SUITE, kind)
+        pairs = (field, "accuracy"), (field, "by_class"), (shift, "accuracy")
+        accuracies = (percent(run[key] for run in runs) for runs, key in pairs)
+        yield [name, *accuracies, f"{mean(run['lsd'] for run in field + shift):.3f}"]
+
+
+def _large(results: Results) -> Iterator[list[str]]:
+    yield ["Backbone", "Office-31", "Field suite", "Mean class accuracy"]
+    for name, kind in (("DINOv2-S, the default", "auto/0"), ("DINOv2-B", "large")):
+        office, field = _runs(results, OFFICE, kind), _runs(results, FIELD, kind)
+        pairs = (office, "accuracy"), (field, "accuracy"), (field, "by_class")
+        yield [name, *(percent(run[key] for run in runs) for runs, key in pairs)]
 
 
 def _small(results: Results) -> Iterator[list[str]]:
@@ -91,33 +120,10 @@ def _small(results: Results) -> Iterator[list[str]]:
         figures = (run["source_only_accuracy"], run["accuracy"], run["estimated_accuracy"]["value"])
         yield [
             f"{case.dataset}: {case.name}",
-            *(_percent([f]) for f in figures),
+            *(percent([f]) for f in figures),
             run["verdict"],
             f"{run['seconds']:.0f}",
         ]
-
-
-def _estimates(results: Results) -> Iterator[list[str]]:
-    """The interval's one fitted constant is fitted again for each dataset, on the other datasets alone."""
-    runs = {case: results["auto/0", case.name] for case in FROZEN + SMALL}
-
-    def interval(run: Any, own_error: float) -> tuple[bool, float]:
-        found = with_interval(run["estimated_accuracy"]["value"], min(run["count"], MOST_IMAGES), own_error)
-        return found.low <= run["accuracy"] <= found.high, found.high - found.low
-
-    def fitted_without(dataset: str) -> float:
-        others = [run for case, run in runs.items() if case.dataset != dataset]
-        return next((k / 100 for k in range(100) if mean(interval(run, k / 100)[0] for run in others) >= 0.9), 1.0)
-
-    refitted = {dataset: fitted_without(dataset) for dataset in dict.fromkeys(case.dataset for case in runs)}
-    yield ["Estimate", "Cases", "Mean error", "Held, as shipped", "Width", "Held, dataset left out", "Width"]
-    for dataset in (*refitted, "all"):
-        chosen = {case: run for case, run in runs.items() if dataset in (case.dataset, "all")}
-        pairs = [(run["estimated_accuracy"], run["accuracy"]) for run in chosen.values()]
-        shipped = [(e["low"] <= truth <= e["high"], e["high"] - e["low"]) for e, truth in pairs]
-        left_out = [interval(run, refitted[case.dataset]) for case, run in chosen.items()]
-        figures = [_percent(column) for group in (shipped, left_out) for column in zip(*group, strict=True)]
-        yield [dataset, str(len(chosen)), _percent(abs(e["value"] - truth) for e, truth in pairs), *figures]
 
 
 def _ranking(results: Results) -> Iterator[list[str]]:
@@ -129,16 +135,11 @@ def _ranking(results: Results) -> Iterator[list[str]]:
     }
     for name, choose in choices.items():
         losses = [max(model["accuracy"] for model in models) - choose(models)["accuracy"] for models in cases]
-        yield [name, _percent(losses), _percent([max(losses)])]
+        yield [name, percent(losses), percent([max(losses)])]
 
 
-def _harder(results: Results) -> Iterator[list[str]]:
-    yield ["Ten whole pairs", "Source only", "Default", "Harmed", "Estimated"]
-    for name, cases in (("the half that was not adapted to", HALVES), ("a fifth in no source class; the rest", OPEN)):
-        runs = _runs(results, cases)
-        yield [
-            name,
-            *(_percent(run[key] for run in runs) for key in ("source_only_accuracy", "accuracy")),
-            str(sum(run["accuracy"] - run["source_only_accuracy"] < HARMED for run in runs)),
-            _percent(run["estimated_accuracy"]["value"] for run in runs),
-        ]
+def _halves(results: Results) -> Iterator[list[str]]:
+    runs = _runs(results, HALVES)
+    yield ["Ten whole pairs of the shift suite", "Source only", "Default", "Harmed"]
+    accuracies = (percent(run[key] for run in runs) for key in ("source_only_accuracy", "accuracy"))
+    yield ["the half that was not adapted to", *accuracies, str(sum(change(run) < HARMED for run in runs))]
