@@ -12,8 +12,7 @@ from statistics import mean
 from .process import UDA, Timing, timed, warm
 
 DINO, RESNET50, RESNET18 = "vit_small_patch14_dinov2.lvd142m", "resnet50.tv_in1k", "resnet18.a1_in1k"
-PHOTOS, STEPS = 100, 25
-BATCH = 32
+STEPS = 25
 _HERE = Path(__file__).parent
 
 
@@ -38,6 +37,13 @@ class Bench:
     def script(self, name: str, *arguments: object) -> Timing:
         return timed(sys.executable, _HERE / f"{name}.py", *arguments, cwd=self.work)
 
+    def tuned(self, backbone: str) -> list[str]:
+        """The batch size and thread count that suit a timm baseline best on this machine."""
+        if not (file := self.work / f"{backbone}.txt").exists():
+            file.write_text(self.script("baselines/tune_timm", backbone).output)
+            print(f"{backbone}: batch size and threads {file.read_text()}", end="", file=sys.stderr)
+        return file.read_text().split()
+
     def adapt(self, out: str, *flags: object, source: str = "amazon", target: str = "webcam") -> Timing:
         folders = ("--source", self.office / source, "--target", self.office / target)
         return self.uda("adapt", *folders, "--out", out, "--overwrite", *flags)
@@ -52,8 +58,8 @@ class Bench:
 
 
 def adapting(bench: Bench) -> Iterator[Row]:
-    warm(bench.office / "amazon", bench.office / "webcam")
-    baseline = bench.script("baselines/adapt_with_skada", bench.office / "amazon", bench.office / "webcam")
+    warm(*(folders := (bench.office / "amazon", bench.office / "webcam")))
+    baseline = bench.script("baselines/adapt_with_skada", *folders, *bench.tuned(DINO))
     shutil.rmtree(bench.work / "cache", ignore_errors=True)
     first = bench.adapt(DINO)
     yield Row("`adapt`, amazon→webcam, empty cache", baseline, first)
@@ -63,31 +69,46 @@ def adapting(bench: Bench) -> Iterator[Row]:
 def _predicting(bench: Bench, backbone: str, name: str) -> Iterator[Row]:
     images, models = bench.office / "webcam", [bench.exported(backbone, precision) for precision in ("fp32", "int8")]
     warm(images)
-    baseline = bench.script("baselines/predict_with_timm", backbone, images, BATCH)
+    baseline = bench.script("baselines/predict_with_timm", backbone, images, *bench.tuned(backbone))
     for model, precision in zip(models, ("fp32", "int8"), strict=True):
         ours = bench.uda("predict", images, "--model", model)
-        right = mean(Path(row["file"]).parent.name == row["label"] for row in csv.DictReader(io.StringIO(ours.output)))
+        right = mean(Path(row["file"]).parent.name == row["label"] for row in _predictions(ours))
         yield Row(f"`predict`, {name}, {precision}", baseline, ours, f"{right:.1%} right")
 
 
-def large_photos(bench: Bench) -> Iterator[Row]:
-    photos = bench.work / "photos"
-    if not photos.exists():
-        bench.script("photos", bench.office / "dslr", photos, PHOTOS)
-    warm(photos)
-    size = mean(file.stat().st_size for file in photos.iterdir()) / 1e6
-    for backbone, name in ((DINO, "DINOv2-S"), (RESNET50, "ResNet-50"), (RESNET18, "ResNet-18")):
-        model = bench.exported(backbone, "fp32")
-        baseline = bench.script("baselines/predict_with_onnxruntime", model, photos)
-        ours = bench.uda("predict", photos, "--model", model)
-        yield Row(f"`predict`, {PHOTOS} 12-megapixel JPEGs, {name}, fp32", baseline, ours, f"{size:.1f} MB each")
+def on_a_run(bench: Bench) -> Iterator[Row]:
+    """Against the only other way to those answers: the run's fp32 export."""
+    images, model = bench.office / "webcam", bench.exported(DINO, "fp32")
+    exported, ours = (bench.uda("predict", images, "--model", one) for one in (model, DINO))
+    pairs = zip(*(_predictions(timing) for timing in (exported, ours)), strict=True)
+    same = mean(one["label"] == other["label"] for one, other in pairs)
+    yield Row("`predict` on a run, over its target", exported, ours, f"{same:.1%} of the labels are the same")
+    yield Row("`evaluate` on a run, over its target", exported, bench.uda("evaluate", images, "--model", DINO))
+
+
+def students(bench: Bench) -> Iterator[Row]:
+    """Those that `python -m bench.distilling` has left beside this benchmark's folder."""
+    images, runs = bench.office / "amazon", sorted(bench.work.parent.glob("distilling/*/student"))
+    warm(images)
+    if runs:
+        baseline = bench.script("baselines/predict_with_timm", DINO, images, *bench.tuned(DINO))
+    for run in runs:
+        yield Row(
+            f"`predict` amazon, the student of {run.parent.name}",
+            baseline,
+            bench.uda("predict", images, "--model", run),
+        )
+
+
+def _predictions(timing: Timing) -> Iterator[dict[str, str]]:
+    return csv.DictReader(io.StringIO(timing.output))
 
 
 def one_image(bench: Bench) -> Iterator[Row]:
     image, model = min((bench.office / "webcam").glob("*/*")), bench.exported(DINO, "fp32")
     pairs = [
         (
-            bench.script("baselines/predict_with_timm", DINO, image, 1),
+            bench.script("baselines/predict_with_timm", DINO, image, 1, bench.tuned(DINO)[1]),
             bench.uda("predict", image, "--model", model),
         )
         for _ in range(3)
@@ -109,7 +130,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "adapt": adapting,
     "predict": lambda bench: _predicting(bench, DINO, "DINOv2-S"),
     "resnet": lambda bench: _predicting(bench, RESNET50, "ResNet-50"),
-    "photos": large_photos,
+    "run": on_a_run,
+    "students": students,
     "one-image": one_image,
     "fine-tune": fine_tuning,
 }

@@ -1,13 +1,15 @@
-"""Time each verb and each kind of input at two sizes, from the command line and from Python, on a small network."""
+"""Time each verb at two sizes, from the command line and from Python, on a small network."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from .process import UDA, timed, warm
 
-COUNTS = (100, 10_000)
+COUNTS = (800, 80_000)
 _INPUTS = """
 import sys
 from pathlib import Path
@@ -17,49 +19,68 @@ from bench.scale import draw
 draw(Path("source"), 500, 1, labelled=True)
 for count in map(int, sys.argv[1:]):
     draw(Path(f"{count}"), count, count, labelled=True)
-    rows = [(file, file.parent.name) for file in sorted(Path(f"{count}").glob("*/*"))]
-    Path(f"{count}.csv").write_text("file,label\\n" + "".join(f"{file},{label}\\n" for file, label in rows))
-    Path(f"{count}.txt").write_text("".join(f"{file} {label}\\n" for file, label in rows))
-    columns = {"image": [{"bytes": file.read_bytes(), "path": file.name} for file, _ in rows]}
-    table = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
-    table.to_parquet(f"{count}.parquet")
-    table.save_to_disk(f"{count}.saved")
+    files = sorted(Path(f"{count}").glob("*/*"))
+    told = "".join(f"{file},{file.parent.name}\\n" for file in files[:: count // 20])
+    Path(f"{count}.csv").write_text(f"file,label\\n{told}")
+    columns = {"image": [{"bytes": file.read_bytes(), "path": file.name} for file in files]}
+    datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image()).to_parquet(f"{count}.parquet")
 """
-# From Python, the imports and whatever else happens only once are paid for by a first call that is not timed.
+# Imports are left out, and the smaller size is run twice so that the first call pays for whatever happens only once.
 _CALLS = """
 import sys, time
-from uda.adapt import evaluate, predict, score
+from pathlib import Path
+from uda.adapt import adapt, distil, evaluate, export, label, list_runs, predict, sample, score, train
+from uda.progress import Reporter
 
-if "export" in sys.argv[1]:
-    from uda.adapt import export
+class Ready(Reporter):
+    def note(self, text):
+        if text.startswith("Label at "):
+            raise StopIteration
 
+small = {"backbone": "small-cnn", "image_size": 16, "steps": 60}
 for position, call in enumerate([sys.argv[1], *sys.argv[1:]]):
+    Path("s.csv").unlink(missing_ok=True)
     started = time.perf_counter()
-    eval(call)
+    try:
+        eval(call)
+    except StopIteration:
+        pass
     print(time.perf_counter() - started) if position else None
 """
-_KINDS = {
-    "a folder": "",
-    "a CSV manifest": ".csv",
-    "a list": ".txt",
-    "Parquet": ".parquet",
-    "a saved dataset": ".saved",
-}
+_SMALL = "--backbone small-cnn --image-size 16 --steps 60"
+_LABEL = "`label`, until its page is ready"
 CASES = {
-    **{
-        f"`predict`, {kind}": (f"predict N{end} --model m.onnx --out o.csv", f"predict('N{end}', 'm.onnx', 'o.csv')")
-        for kind, end in _KINDS.items()
-    },
-    "`score`, a file": ("score --model m.onnx --target N", "score('m.onnx', 'N')"),
-    "`score`, a run": ("score --model run --target N", "score('run', 'N')"),
-    "`evaluate`, a file": ("evaluate N --model m.onnx", "evaluate('N', 'm.onnx')"),
-    "`evaluate`, a run": ("evaluate N --model run", "evaluate('N', 'run')"),
-    "`export`, fp32": ("export --model run --target N", "export('run', target='N')"),
-    "`export`, int8": (
-        "export --model run --target N --precision int8 --out i.onnx",
-        "export('run', 'i.onnx', target='N', precision='int8')",
+    "`adapt`": (f"adapt --source source --target # {_SMALL} --out run#", "adapt('source', '#', **small)"),
+    "`adapt --labels`": (
+        "adapt --model run# --target # --labels #.csv",
+        "adapt(target='#', model='run#', labels='#.csv')",
     ),
+    "`train`": (f"train --source # {_SMALL}", "train('#', **small)"),
+    "`sample --pick informative`": (
+        "sample --model run# --pick informative --count 10 --out s.csv",
+        "sample(None, 'run#', 's.csv', pick='informative', count=10)",
+    ),
+    _LABEL: ("label --model run# --no-browser", "label('run#', browser=False, reporter=Ready())"),
+    "`export`": ("export --model run# --out m.onnx", "export('run#', 'm.onnx')"),
+    "`predict`, a folder": ("predict # --model m.onnx --out o.csv", "predict('#', 'm.onnx', 'o.csv')"),
+    "`predict`, Parquet": ("predict #.parquet --model m.onnx --out o.csv", "predict('#.parquet', 'm.onnx', 'o.csv')"),
+    "`score`, a file": ("score --model m.onnx --target #", "score('m.onnx', '#')"),
+    "`evaluate`, a run": ("evaluate # --model run#", "evaluate('#', 'run#')"),
+    "`distil`": (
+        "distil --model run# --backbone small-cnn --image-size 16 --max-loss 1",
+        "distil('run#', backbone='small-cnn', image_size=16, max_loss=1)",
+    ),
+    "`runs`": ("runs", "list_runs()"),
 }
+"""A command and a call. `#` stands for the number of images."""
+
+
+def until_ready(words: list[str], root: Path) -> float:
+    started = time.perf_counter()
+    with subprocess.Popen([UDA, *words], cwd=root, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr or () if line.startswith("Label at "))
+        process.terminate()
+        return time.perf_counter() - started
 
 
 def main() -> None:
@@ -68,17 +89,19 @@ def main() -> None:
         root, checkout = Path(scratch), {"PYTHONPATH": str(Path(__file__).parents[2])}
         timed(sys.executable, "-c", _INPUTS, *COUNTS, cwd=root, env=checkout)
         warm(root)
-        train = f"adapt --source source --target {COUNTS[0]} --backbone small-cnn --steps 60 --out run"
-        for line in (train, "export", "export --out m.onnx"):
-            timed(UDA, *line.split(), cwd=root)
         print(f"`uda --help`: {sorted(timed(UDA, '--help', cwd=root).seconds for _ in range(5))[2]:.2f} s\n")
         columns = [f"{way}, {count:,}" for way in ("Command", "Python") for count in COUNTS]
         print(f"| Seconds | {' | '.join(columns)} | Peak MB |\n" + "|---" * 6 + "|")
         for name, (line, call) in CASES.items():
-            commands = [timed(UDA, *line.replace("N", str(count)).split(), cwd=root) for count in COUNTS]
-            calls = timed(sys.executable, "-c", _CALLS, *(call.replace("N", str(count)) for count in COUNTS), cwd=root)
-            seconds = [*(timing.seconds for timing in commands), *map(float, calls.output.split())]
-            print(f"| {name} | {' | '.join(f'{s:.2f}' for s in seconds)} | {commands[-1].megabytes:.0f} |", flush=True)
+            seconds, peak = [], ""
+            for words in (line.replace("#", str(count)).split() for count in COUNTS):
+                (root / "s.csv").unlink(missing_ok=True)
+                timing = None if name == _LABEL else timed(UDA, *words, cwd=root)
+                seconds.append(timing.seconds if timing else until_ready(words, root))
+                peak = f"{timing.megabytes:.0f}" if timing else ""
+            calls = timed(sys.executable, "-c", _CALLS, *(call.replace("#", str(count)) for count in COUNTS), cwd=root)
+            seconds += map(float, calls.output.split())
+            print(f"| {name} | {' | '.join(f'{s:.1f}' for s in seconds)} | {peak} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""SOURCE TARGET: DINOv2-S features from timm in fp32, then skada's CORAL. Prints the target's predictions."""
+"""SOURCE TARGET BATCH THREADS: DINOv2-S features from timm in fp32, then skada's CORAL. Prints the predictions."""
 
 import os
 import sys
@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 if __name__ == "__main__":
+    batch, threads = map(int, sys.argv[3:])
+    torch.set_num_threads(threads)
     model = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, num_classes=0, img_size=224).eval()
     config = model.pretrained_cfg
     transform = transforms.Compose(
@@ -22,9 +24,9 @@ if __name__ == "__main__":
         ]
     )
     source, target = (datasets.ImageFolder(folder, transform) for folder in sys.argv[1:3])
-    loader = DataLoader(source + target, batch_size=32, num_workers=min(8, os.cpu_count() or 1))
+    loader = DataLoader(source + target, batch, num_workers=min(8, os.cpu_count() or 1))
     with torch.inference_mode():
-        features = torch.cat([model(images) for images, _ in loader]).numpy()
+        features = torch.cat([model(images).clone() for images, _ in loader]).numpy()
 
     labels = np.concatenate([source.targets, np.full(len(target), -1)])
     domains = np.repeat([1, -1], [len(source), len(target)])

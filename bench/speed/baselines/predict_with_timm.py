@@ -1,4 +1,4 @@
-"""NAME INPUT BATCH: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
+"""NAME INPUT BATCH THREADS: a timm classifier on one image, or on a folder through a DataLoader. Prints CSV."""
 
 import os
 import sys
@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 if __name__ == "__main__":
-    name, path, batch = sys.argv[1:]
+    name, path, batch, threads = sys.argv[1:]
+    torch.set_num_threads(int(threads))
     options = {"img_size": 224} if name.startswith("vit") else {}
     model = timm.create_model(name, pretrained=True, num_classes=31, **options).eval()
     transform = transforms.Compose(
