@@ -1,7 +1,9 @@
 """Which column of a manifest or dataset holds the images, and which the labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 from uda.errors import InputError
 from uda.text import listed, printable
@@ -10,7 +12,10 @@ _IMAGE_NAME = re.compile(r"(image|img|photo|picture)?(file)?(path|name)?s?")
 _LABEL_NAME = re.compile(r"(labels?|class|cls|category|target)(name|id|idx|index)?")
 _ID_NAMES = re.compile(r"(image|img|photo|picture|file)id"), re.compile(r"id|idcode|uuid|guid")
 _BOOKKEEPING_NAME = re.compile(r"(image|img)?(id|idx|index)|indexlevel0|unnamed:0|split|subset|fold|domain|key|url")
-_MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_MARK = re.compile(r"(?:(1)|0)(?:[.,]0+(?:e\+00)?)?|(true)|false|", re.IGNORECASE)
+_PREVIEW = 50
+
+Cells = Callable[[list[str]], Iterable[Sequence[str]]]  # every row's, in the named columns
 
 
 def is_image_heading(name: str, chosen: str | None = None) -> bool:
@@ -33,29 +38,54 @@ def image_column(names: Sequence[str], likely: Sequence[str], chosen: str | None
 
 
 def label_columns(
-    names: Sequence[str], likely: Sequence[str], chosen: str | None, where: str, preview: Callable[[str], list[str]]
+    names: Sequence[str], likely: Sequence[str], chosen: str | None, where: str, cells: Cells
 ) -> list[str]:
     """The one column of labels, or else the several of a table that has a column for each class.
 
-    `names` leaves out the image column. `likely` are the columns whose type says that they are classes. `preview`
-    gives a column's first values.
+    `names` leaves out the image column. `likely` are the columns whose type says that they are classes.
     """
     usual = [name for name in names if name in likely or _LABEL_NAME.fullmatch(_plain(name))]
     others = [name for name in names if not _BOOKKEEPING_NAME.fullmatch(_plain(name))]
-    if chosen is None and not usual and len(others) > 1:
-        marks = {name: [_MARKS.get(value.casefold()) for value in preview(name)] for name in others}
-        classes = [name for name in others if None not in marks[name]]
-        ones = [sum(map(bool, row)) for row in zip(*(marks[name] for name in classes), strict=True)]
-        # Beside other columns, a few of yes or no are more often attributes than classes.
-        if len(classes) > 1 and any(ones) and (classes == others or ones.count(1) >= 0.9 * len(ones)):
+    named = [name for name in usual if _plain(name) == "label"]
+    if chosen is None and not (named or likely) and len(names) > 1:
+        classes = _class_columns(list(names), usual, others, cells)
+        if len(classes) > 1:
             return classes
-    candidates = [name for name in usual if _plain(name) == "label"] or usual or others
-    return [_pick("label", names, candidates, chosen, where)]
+    return [_pick("label", names, named or usual or others, chosen, where)]
+
+
+def _class_columns(names: list[str], usual: list[str], others: list[str], cells: Cells) -> list[str]:
+    first = list(islice(cells(names), _PREVIEW))
+    binary = [name for at, name in enumerate(names) if all(_mark(row[at]) is not None for row in first)]
+    plain = {name for name in binary if name in others and name not in usual}
+    if not plain or len(binary) < 2 or not set(usual) <= set(binary):
+        return []
+    # The whole table, since one that is sorted by class shows a single class in its first rows.
+    rows = Counter(
+        frozenset(name for name, cell in zip(binary, row, strict=True) if _mark(cell)) for row in cells(binary)
+    )
+
+    def is_class(name: str) -> bool:
+        """One may be named like another kind of column, as `target`, `key` and `fold` are."""
+        marked = sum(count for row, count in rows.items() if name in row)
+        shared = sum(count for row, count in rows.items() if name in row and row & plain)
+        return name in plain or shared < 0.1 * marked
+
+    classes = list(filter(is_class, binary))
+    single = sum(count for row, count in rows.items() if len(row.intersection(classes)) == 1)
+    # Beside other columns, a few of yes or no are more often attributes than classes.
+    alone = not usual and plain == set(others) and len(plain) > 1
+    return classes if any(rows) and set(usual) <= set(classes) and (alone or single >= 0.9 * rows.total()) else []
+
+
+def _mark(cell: str) -> bool | None:
+    match = _MARK.fullmatch(cell)
+    return any(match.groups()) if match else None
 
 
 def marked_class(classes: Sequence[str], cells: Sequence[str], row: str) -> str:
     """The class that a `row` of a table with a column for each marks with 1, or nothing if it marks none."""
-    marks = [_MARKS.get(cell.casefold()) for cell in cells]
+    marks = list(map(_mark, cells))
     if None in marks:
         place = marks.index(None)
         raise InputError(

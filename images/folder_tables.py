@@ -32,7 +32,6 @@ def open_folder_tables(folder: Path, files: list[str], others: list[str], option
     elif has_classes and all(map(SPLIT_NAME.fullmatch, tops)):
         splits = listed(str(folder / top) for top in sorted(tops))
         raise InputError(f"{printable(str(folder))} holds splits, not classes. Pass one of {splits}.")
-    options = replace(options, image_root=None)  # it is for another input, since these tables lie with their images
     try:
         images = joined([_open(table, options) for table in sorted(tables.values())], [str(folder.resolve())])
     except ImagesNotFound:
@@ -45,6 +44,16 @@ def open_folder_tables(folder: Path, files: list[str], others: list[str], option
 
 
 def _open(table: Path, options: ReadOptions) -> ImageSet:
+    """Such a table mostly lies with its images, and `image_root` is then meant for another input."""
+    try:
+        return _read(table, replace(options, image_root=None))
+    except ImagesNotFound:
+        if options.image_root is None:
+            raise
+    return _read(table, options)
+
+
+def _read(table: Path, options: ReadOptions) -> ImageSet:
     if table.suffix == ".parquet":
         from uda.images.table_files import open_parquet
 

@@ -10,7 +10,9 @@ from uda.errors import InputError
 from uda.images.samples import ImageSet, Sample, by_suffix
 from uda.text import listed, printable
 
-SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([-_ ]?(set|data|\d+))?", re.IGNORECASE)
+SPLIT_NAME = re.compile(
+    r"(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval)([-_ ]?(set|data|images?|imgs?|\d+))?", re.IGNORECASE
+)
 
 
 def open_folder(given: str, files: list[str], unread: Counter[str], labels: bool) -> ImageSet:

@@ -40,6 +40,7 @@ _SIDECARS = frozenset(
     """txt md rst json jsonl ndjson xml yaml yml toml ini cfg conf csv tsv xls xlsx ods parquet pq log db sqlite xmp aae
     thm tfw jgw pgw prj ovr aux html htm css js py pyc ipynb sh bat lnk url lock cache tmp bak md5 sha1 sha256 names pt
     pth ckpt onnx safetensors readme license licence notice copying changelog makefile dockerfile md5sums sha256sums
+    cff dvc identifier
     """.split()  # noqa: SIM905
 )
 _PICTURES = frozenset("dcm dicom exr hdr npy npz raw dng cr2 cr3 nef arw orf raf rw2 jxl fits czi nd2".split())  # noqa: SIM905

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from uda.errors import InputError
 from uda.images.formats import is_image_name
@@ -60,9 +60,12 @@ class ImageTree(ImageFolder):
         return _by_stem(list(walk(self.real)))
 
     def _matches(self, name: str) -> list[str]:
-        if is_image_name(name):
-            return [file for file in self._index.get(_stem(name), []) if file.rpartition("/")[2] == name]
-        return self._index.get(name, [])
+        if not is_image_name(name):
+            return self._index.get(name, [])
+        files = self._index.get(_stem(name), [])
+        if PureWindowsPath(name).root and not _exists(Path(name)):  # a whole path, from another machine
+            return sorted((file for file in files if name.endswith(f"/{file}")), key=len)[-1:]
+        return [file for file in files if file.rpartition("/")[2] == name]
 
 
 def image_folder(given: str, names: Sequence[str], root: str | None) -> ImageFolder:
@@ -104,7 +107,8 @@ def _by_stem(files: list[str]) -> dict[str, list[str]]:
     for file in files:
         if is_image_name(file):
             found[_stem(file)].append(file)
-    return found
+    # Spreadsheets and pandas drop the zeros that an id begins with.
+    return {stem.lstrip("0") or "0": same for stem, same in found.items() if stem.isdecimal()} | found
 
 
 def _stem(file: str) -> str:

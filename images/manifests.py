@@ -22,7 +22,19 @@ Rows = Callable[[], Iterator[tuple[str, str]]]  # each a path and a label, eithe
 Lines = Callable[[], Iterator[tuple[int, list[str]]]]  # each its number in the file, and its cells
 
 _PREVIEW = 50  # rows looked at to learn a file's layout
-_LIST_LINE = re.compile(rf"(.*(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
+_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+_DELIMITED = re.compile(rf'{_SUFFIX}"?[,;]', re.IGNORECASE)
+# Paths may hold spaces (Office-Home's do), so the suffix marks where one ends. Ids have none.
+_LIST_LINES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(.*?{_SUFFIX})\s+(-?\d+(?:\s.*)?)",
+        rf"(.*{_SUFFIX})(?:\s+(.*))?",
+        r"(\d+)\s+(.*)",
+        r"(.*?)\s*\t\s*(.*)",
+        r"(.*\S)\s+(\S+)",
+    )
+]
 _FORMULA_GUARD = re.compile(r"^'(?=[=+@-])")  # what keeps a spreadsheet from running a cell, as uda writes it too
 _NUMBERS = re.compile(r"-?[\d.]+(\s+-?[\d.]+)+")
 _NUMBER_AND_MORE = re.compile(r"-?\d+\s.*|.*\s-?\d+(\.\d+|\s+-?[\d.]+)")
@@ -53,16 +65,23 @@ def open_list(given: str, labels: bool, options: ReadOptions) -> ImageSet:
     path, chosen = Path(given).absolute(), options.label_column or ""
     column = int(chosen) if chosen.isdecimal() and int(chosen) > 1 else None
 
-    def rows() -> Iterator[tuple[str, str]]:
+    def lines() -> Iterator[str]:
         with _text(path) as file:
-            for line in map(str.strip, file):
-                if line and not line.startswith("# "):
-                    # Paths may hold spaces (Office-Home's do), so the suffix marks where one ends.
-                    match = _LIST_LINE.fullmatch(line)
-                    name, label = match.groups("") if match else [*line.rsplit(maxsplit=1), ""][:2]
-                    if column:
-                        label = _cell(_columns(label), column - 2)
-                    yield name, "" if label == "-1" else label
+            yield from (line for line in map(str.strip, file) if line and not line.startswith("# "))
+
+    top = list(islice(lines(), _PREVIEW))
+    words = re.split(r"[\s,;]+", top[0]) if top else []
+    headed = any(_is_heading(word, options.image_column) for word in words[:1]) and not any(map(is_image_name, words))
+    if (headed and re.search("[\t,;]", top[0])) or (top and all(map(_DELIMITED.search, top))):
+        return open_csv(given, labels, options)  # a table, as a spreadsheet saves one under "Text"
+
+    def rows() -> Iterator[tuple[str, str]]:
+        for line in islice(lines(), headed, None):
+            matches = filter(None, (pattern.fullmatch(line) for pattern in _LIST_LINES))
+            name, label = match.groups("") if (match := next(matches, None)) else (line, "")
+            if column:
+                label = _cell(_columns(label), column - 2)
+            yield name, "" if label == "-1" else label
 
     if labels and not column:
         _check_one_label(given, rows)
@@ -123,15 +142,17 @@ def _open_table(
     if header == ["file", "label"]:  # as `uda sample` writes it. The column flags are then meant for another input.
         options = ReadOptions(image_root=options.image_root)
 
-    def preview(name: str) -> list[str]:
-        return [_cell(cells, header.index(name)) for cells in first]
+    def columns(names: list[str]) -> Iterator[list[str]]:
+        places = list(map(header.index, names))
+        return ([_cell(cells, place) for place in places] for _, cells in lines())
 
-    likely = [name for name in names if any(map(is_image_name, preview(name)))]
-    image = image_column(names, likely, options.image_column, given, ids=True)
+    headed = header != _numbered(header)
+    likely = [name for name in names if any(is_image_name(_cell(cells, header.index(name))) for cells in first)]
+    image = image_column(names, likely if likely or headed else names[:1], options.image_column, given, ids=True)
     chosen = []
     if labels:
         # With no header there are no names for columns to give to classes.
-        values = preview if header != _numbered(header) else lambda _: []
+        values = columns if headed else lambda _: []
         chosen = label_columns([name for name in names if name != image], [], options.label_column, given, values)
     if lists := [name for name in chosen if name in nested]:
         raise InputError(
@@ -208,12 +229,19 @@ def _header(preview: list[list[str]], chosen: str | None) -> tuple[list[str], in
         return _numbered(preview[0]), 0
     if first_image is None:  # bare ids, among which a class may be named like a heading
         for index, cells in enumerate(preview):
-            if sum(map(bool, cells)) > 1 and any(is_image_heading(c, chosen) or is_id_heading(c) for c in cells):
+            if sum(map(bool, cells)) > 1 and any(_is_heading(cell, chosen) for cell in cells):
                 return cells, index + 1
+        top, *rest = preview
+        if len(top) == 2 and any(cells != top and cells[1:] == top[1:] for cells in rest):  # no heading is a label too
+            return _numbered(top), 0
     above = preview[:first_image]
     named = [i for i, cells in enumerate(above) if any(is_image_heading(cell, chosen) for cell in cells)]
     index = max(named or range(len(above)), key=lambda i: sum(map(bool, above[i])))
     return above[index], index + 1
+
+
+def _is_heading(cell: str, chosen: str | None) -> bool:
+    return not cell.isdecimal() and (is_image_heading(cell, chosen) or is_id_heading(cell))
 
 
 def _numbered(cells: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Turning the rows of any Arrow table into samples, whether it is a file, a dataset in memory or a stream."""
 
-import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -109,13 +108,11 @@ def _label_columns(table: Table, image: str, chosen: str | None) -> list[str]:
     others = [name for name in table.schema.names if name != image]
     likely, embedded = [name for name in others if _class_names(table, name)], embedded_image_columns(table.schema)
 
-    @functools.cache
-    def first_rows() -> dict[str, list[object]]:
-        return next((batch.to_pydict() for batch in table.batches(others)), {})
+    def cells(names: list[str]) -> Iterator[tuple[str, ...]]:
+        for batch in table.batches(names):
+            yield from _cells(batch, names)
 
-    columns = label_columns(
-        others, likely, chosen, table.name, lambda name: list(map(cell_text, first_rows().get(name, [])))
-    )
+    columns = label_columns(others, likely, chosen, table.name, cells)
     for column in columns:
         if pa.types.is_nested(table.schema.field(column).type) or column in embedded:
             raise _wrong_type(table, column, "label", "one class a row")
@@ -130,8 +127,8 @@ def _class_names(table: Table, column: str) -> list[str]:
 def _labels(table: Table, columns: list[str], batch: pa.RecordBatch | pa.Table, first_row: int) -> list[str]:
     """Empty for a row that has none."""
     if len(columns) > 1:
-        rows = zip(*(map(cell_text, batch.column(column).to_pylist()) for column in columns), strict=True)
-        return [marked_class(columns, cells, f"{table.name}#{row}") for row, cells in enumerate(rows, first_row)]
+        rows = enumerate(_cells(batch, columns), first_row)
+        return [marked_class(columns, cells, f"{table.name}#{row}") for row, cells in rows]
     names = _class_names(table, columns[0])
 
     def text(value: object) -> str:
@@ -145,6 +142,10 @@ def _labels(table: Table, columns: list[str], batch: pa.RecordBatch | pa.Table, 
         return str(names[int(cell)])
 
     return [text(value) for value in batch.column(columns[0]).to_pylist()]
+
+
+def _cells(batch: pa.RecordBatch | pa.Table, columns: list[str]) -> Iterator[tuple[str, ...]]:
+    return zip(*(map(cell_text, batch.column(column).to_pylist()) for column in columns), strict=True)
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -172,3 +172,14 @@ def test_any_tree_gives_its_visible_images_once_and_sorted(files):
             if suffix != ".txt" and not any(part.startswith(".") for part in parts):
                 expected.add(str(path))
         assert names(root) == sorted(expected)
+
+
+def test_a_competitions_folders_are_not_classes(tree):
+    tree("d/train_images/1.png", "d/test_images/2.png")
+    with pytest.raises(InputError, match="holds splits"):
+        open_images("d", labels=True)
+
+
+def test_what_download_tools_leave_is_not_counted(tree):
+    tree("d/a.png", "d/b.png.dvc", "d/CITATION.cff", "d/c.Zone.Identifier")
+    assert not open_images("d", labels=False).unread

@@ -228,3 +228,58 @@ def test_udas_own_file_of_labels_is_read_whatever_columns_another_input_needs():
     Path("labels.csv").write_text("file,label\na.png,'=x\n")
     [sample] = open_images("labels.csv", labels=True, options=ReadOptions("img", "species"))
     assert (sample.name, sample.label) == ("a.png", "=x")
+
+
+@pytest.mark.parametrize("odd", ["target", "category", "key", "fold"])
+@pytest.mark.parametrize(("one", "zero"), [("1", "0"), ("1.00", "0.00"), ("1,0", "0,0")])
+def test_a_column_for_each_class_whatever_their_names(tree, odd, one, zero):
+    classes, labels = ["coin", odd, "ring"], ["coin"] * 60 + [odd, "ring"]
+    tree(*(f"{row}.png" for row in range(62)))
+    rows = [
+        [f"{row}.png", str(row % 2), *(one if name == label else zero for name in classes)]
+        for row, label in enumerate(labels)
+    ]
+    Path("m.csv").write_text("\n".join(map(";".join, [["file", "split", *classes], *rows])))
+    assert [sample.label for sample in open_images("m.csv", labels=True)] == labels
+
+
+def test_a_flag_beside_a_binary_target_is_not_a_class(tree):
+    tree(*(f"{row}.png" for row in range(100)))
+    rows = [f"{row}.png,{int(row < 60)},{int(row > 90)}" for row in range(100)]
+    Path("m.csv").write_text("\n".join(["file,target,is_valid", *rows]))
+    assert {sample.label for sample in open_images("m.csv", labels=True)} == {"0", "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [
+        ("m.csv", "", "00{},{}"),
+        ("m.csv", "id,label", "{},{}"),
+        ("m.csv", "path,label", "/kaggle/input/img/00{}.png,{}"),
+        ("m.csv", "path,label", "C:\\data\\img\\00{}.png,{}"),
+        ("m.txt", "path label", "00{}.png {}"),
+        ("m.txt", "Image file\tlabel\tsite", "00{}.png\t{}\tx"),
+        ("m.txt", "", "00{}.png,{}"),
+        ("m.txt", "", "00{} {}"),
+    ],
+)
+def test_tables_as_other_programs_leave_them(tree, png, name, head, row):
+    tree("img/000.png", "img/001.png", "img/002.png")
+    labels = ["sea lion", "cat", "sea lion"]
+    Path(name).write_text("\n".join([head, *(row.format(*pair) for pair in enumerate(labels))]))
+    images = open_images(name, labels=True, options=ReadOptions(image_root="img"))
+    assert [(sample.read(), sample.label) for sample in images] == [(png(n), labels[n]) for n in range(3)]
+
+
+def test_a_lists_extra_column_may_be_another_image(read):
+    with pytest.raises(InputError, match="extra column"):
+        read("img/a b.png 0 masks/a.png\nimg/c.png 1 masks/c.png", "d/m.txt")
+
+
+def test_a_folders_table_takes_the_root_that_its_message_asks_for(tree):
+    tree("d/images/a.png", "d/images/b.png")
+    Path("d/metadata.csv").write_text("file_name,label\na.png,cat\nb.png,dog")
+    with pytest.raises(InputError, match="--image-root"):
+        open_images("d", labels=True)
+    images = open_images("d", labels=True, options=ReadOptions(image_root="d/images"))
+    assert [sample.label for sample in images] == ["cat", "dog"]
