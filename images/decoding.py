@@ -27,6 +27,7 @@ BACKGROUND = (255, 255, 255)
 
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _MAX_DECODED_BYTES = 2 * 2**30
+_LEAST_OPAQUE = 0.1  # of the pixels that show at all
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -50,7 +51,8 @@ def decode(data: bytes, resize: Resize, *, vary_background: bool = False) -> NDA
     with _opened(data, resize.depth) as image:
         if isinstance(image, Raster):
             with _turn_for(image.size):
-                picture = _from_array(image.read(), resize.depth, image.alpha)
+                values, alpha = _read(image, resize.depth)
+                picture = _from_array(values, resize.depth, alpha)
                 return _square(picture, image.orientation, resize, vary_background)
         if resize.draft:
             image.draft(None, (resize.draft_side, resize.draft_side))
@@ -81,7 +83,7 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
         if not isinstance(image, Raster) and not _is_deep(image):
             return None
         with _turn_for(image.size):
-            values = _parted(image.read(), image.alpha)[0] if isinstance(image, Raster) else np.asarray(image)
+            values = _parted(*_read(image))[0] if isinstance(image, Raster) else np.asarray(image)
     return None if values.dtype in (np.uint8, bool) else values
 
 
@@ -181,6 +183,16 @@ def _all_formats() -> tuple[str, ...]:
     if "HEIF" not in Image.OPEN:
         pillow_heif.register_heif_opener()
     return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def _read(raster: Raster, rule: DepthRule = "auto") -> tuple[NDArray[Any], Alpha]:
+    """TIFF writers mark any fourth band as opacity unless told otherwise. A real one is level where things are."""
+    values = raster.read()
+    if raster.format == "TIFF" and raster.alpha and values.dtype.itemsize > 1 and rule != "bits":
+        band = values[..., -1]
+        if np.count_nonzero(band == band.max()) < _LEAST_OPAQUE * np.count_nonzero(band):
+            return values[..., :-1], None
+    return values, raster.alpha
 
 
 def _from_array(values: NDArray[Any], rule: DepthRule, alpha: Alpha) -> Image.Image:

@@ -15,6 +15,7 @@ _LARGEST = 1e30  # maps also mark missing pixels with the largest float
 _LOOKED_AT = 256**2
 _USUAL_CONTRAST = 3 / 4
 _FAINTEST_FRACTIONS = 1 / 8
+_FAINTEST_SUBJECT = 1 / 32
 
 
 class Extent(NamedTuple):
@@ -116,17 +117,25 @@ def usual_white(low: float, high: float) -> float | None:
 
 
 def _without_outliers(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Percentiles would take a small object for outliers. The medians of 3x3 blocks keep it, and lose a hot pixel."""
     known = np.abs(values) < _LARGEST
     fills = np.isin(values, _FILLS)
-    on_black_or_white = (fills & (values >= 0)).mean() >= 0.5
-    usable = known if on_black_or_white else known & ~fills
+    rest = _near_the_blocks(values, known & ~fills)
+    if not rest.size or (fills & (values >= 0)).mean() >= 0.5:
+        whole = _near_the_blocks(values, known)
+        # A black or white ground belongs to the picture, unless it would leave the rest a few grey levels.
+        if not (rest.size and whole.size and 0 < np.ptp(rest) < _FAINTEST_SUBJECT * np.ptp(whole)):
+            return whole
+    return rest
+
+
+def _near_the_blocks(values: NDArray[np.float64], usable: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Percentiles would take a small object for outliers. The medians of 3x3 blocks keep it, and lose a hot pixel."""
     rows, columns = (side // 3 for side in values.shape[:2])
     blocks = np.where(usable, values, np.nan)[: 3 * rows, : 3 * columns].reshape(rows, 3, columns, 3, values.shape[2])
     medians = np.sort(blocks.transpose(0, 2, 4, 1, 3).reshape(-1, 9))[:, 4]
     medians = medians[~np.isnan(medians)]
     if not medians.size or not (reach := np.ptp(medians)):
-        return values[usable if usable.any() else known]
+        return values[usable]
     return values[(medians.min() - reach <= values) & (values <= medians.max() + reach)]
 
 

@@ -22,7 +22,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _GAP = rb"(?:\s|#[^\n]*\n)+"
 _COLOUR_PPM = re.compile(rb"P6" + 3 * (_GAP + rb"(\d{1,9})") + rb"\s")
-_MOST_TRAILING_BANDS = 16
+_FEW_BANDS = 16
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,16 @@ def _bands_of(file: "tifffile.TiffFile") -> tuple["tifffile.TiffPage | tifffile.
         if "C" in series.axes:
             return series, series.axes.replace("C", "S")
         # Given a (height, width, bands) array and no more, tifffile writes each row as a page.
-        if series.axes == "QYX" and series.shape[2] <= _MOST_TRAILING_BANDS and series.shape[2] < min(series.shape[:2]):
+        if series.axes == "QYX" and _ends_in_bands(*series.shape):
             return series, "YXS"
     return page, page.axes
+
+
+def _ends_in_bands(first: int, second: int, third: int) -> bool:
+    """Or else it is a stack of pictures. Of many bands and two sides, the sides are the more alike."""
+    if third < min(first, second):
+        return third <= _FEW_BANDS or abs(first - second) < second - third
+    return first == second != third
 
 
 def _codecs() -> Any:

@@ -222,3 +222,21 @@ def test_damaged_and_oversized_files_give_their_cause():
             huge.pages.first.tags[tag].overwrite(10_000)
     with pytest.raises(UnreadableImage, match="2 GiB when decoded"):
         decode(file.getvalue(), SAME)
+
+
+@pytest.mark.parametrize(("top", "kind"), [(4095, "u2"), (1, "f4")])
+def test_a_fourth_band_that_the_writer_marked_as_opacity(top, kind):
+    data = tiff(first(4, top, kind), photometric="rgb")
+    assert_allclose(decode(data, SAME).astype(int), prepare(first(3, 255, "u1"), SAME), atol=2)
+
+
+@pytest.mark.parametrize("bands", [31, 200])
+def test_a_hyperspectral_cube_is_told_from_a_stack_of_pictures(bands):
+    cube = np.dstack([(4095 * WAVE).astype("u2")] * bands)
+    for values in (cube, np.moveaxis(cube, 2, 0)):
+        assert_allclose(grey(tiff(values)), 255 * WAVE, atol=1)
+
+
+@pytest.mark.parametrize("fill", [0, 65_535])
+def test_a_narrow_band_that_is_mostly_masked(fill):
+    assert_shows(grey(png(np.where(ROWS < 30, fill, 29_000 + 200 * WAVE)))[30:], WAVE[30:])
