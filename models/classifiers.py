@@ -23,7 +23,7 @@ from uda.models.backbones import (
 )
 from uda.models.heads import Head
 from uda.models.small import SMALL_NETWORKS
-from uda.models.tuned_heads import TwoClasses, make_head_plain, with_its_head
+from uda.models.tuned_heads import Logarithm, TwoClasses, last_step, make_head_plain, with_its_head
 from uda.models.weight_files import load_whole, read_state, unwrapped
 
 OWN_HEAD = "own"
@@ -129,9 +129,8 @@ def module_classifier(
 ) -> tuple[Backbone, Head]:
     extractor, classifier = (copy.deepcopy(part).cpu().float().eval() for part in (extractor, classifier))
     try:
-        with torch.no_grad():
-            features = extractor(torch.zeros(2, 3, image_size, image_size))
-        with torch.enable_grad():
+        with torch.enable_grad():  # the outputs' history shows a last sigmoid or softmax, in either part
+            features = extractor.requires_grad_()(torch.zeros(2, 3, image_size, image_size))
             outputs = classifier.requires_grad_()(features)
         shape = tuple(outputs.shape)
     except Exception as error:  # the user's code may raise anything
@@ -143,10 +142,12 @@ def module_classifier(
     binary = classes == 2 and shape in ((2,), (2, 1))
     if shape != (2, classes) and not binary:
         raise InputError(f"For 2 images and {classes:,} classes the classifier gave {shape} values, not {2, classes}.")
-    backbone = Backbone(_Flattened(extractor.requires_grad_()), Normalise(*IMAGENET), image_size, whole=True)
+    backbone = Backbone(_Flattened(extractor), Normalise(*IMAGENET), image_size, whole=True)
     reshaped = nn.Sequential(nn.Unflatten(1, features.shape[1:]), classifier)
     if binary:
         reshaped.append(TwoClasses(outputs))
+    elif last_step(outputs).startswith("Softmax"):
+        reshaped.append(Logarithm())
     return backbone, Head(nn.Identity(), backbone.width, reshaped)
 
 

@@ -47,16 +47,28 @@ def make_head_plain(model: nn.Module, last: str, example: Tensor) -> str:
     return f"{head}.1"
 
 
+def last_step(outputs: Tensor) -> str:
+    """Autograd's name for what was last done to `outputs`, reshaping aside."""
+    step = outputs.grad_fn
+    while step is not None and step.name().startswith(("View", "Squeeze", "Unsqueeze", "Select", "Reshape")):
+        step = step.next_functions[0][0]
+    return "" if step is None else step.name()
+
+
+class Logarithm(nn.Module):
+    """From a softmax's output back to logits."""
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return probabilities.clamp_min(1e-30).log()
+
+
 class TwoClasses(nn.Module):
     """From the one output of a binary classifier, before its sigmoid or after, to a logit for each class."""
 
     def __init__(self, example: Tensor) -> None:
         """`example` is such an output, with the history that autograd kept of it."""
         super().__init__()
-        step = example.grad_fn
-        while step is not None and step.name().startswith(("View", "Squeeze", "Unsqueeze", "Select", "Reshape")):
-            step = step.next_functions[0][0]
-        self.after_sigmoid = step is not None and step.name().startswith("Sigmoid")
+        self.after_sigmoid = last_step(example).startswith("Sigmoid")
 
     def forward(self, outputs: Tensor) -> Tensor:
         outputs = outputs.reshape(-1, 1)

@@ -161,3 +161,12 @@ def test_a_file_of_something_else_is_refused(content):
     Path("w.pt").write_bytes(content)
     with pytest.raises(InputError, match="does not hold a test_resnet"):
         library_classifier("test_resnet", 32, 3, Path("w.pt"))
+
+
+@pytest.mark.parametrize("cut", [2, 3, 4])
+@pytest.mark.parametrize(("outputs", "ending"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
+def test_modules_that_end_in_probabilities_wherever_they_are_parted(cut, outputs, ending):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, outputs), ending)
+    backbone, head = module_classifier(model[:cut], model[cut:], 32, max(outputs, 2))
+    ours = head.classifier(backbone.model(IMAGES)).softmax(1)
+    torch.testing.assert_close(ours[:, -outputs:], model(IMAGES))
