@@ -93,7 +93,8 @@ def _start(model: bytes | Path, providers: list[Any], threads: int, *, int8_kern
 def _start_on_gpu(model: bytes | Path, gpu: int, threads: int, driver: int) -> Any:
     """A session that has been seen to run on CUDA. `driver` is the newest CUDA that the driver can run."""
     build = "==1.23.2" if driver < 13 else ""  # one for CUDA 12
-    install = f'pip uninstall onnxruntime, then pip install "onnxruntime-gpu[cuda,cudnn]{build}"'
+    # The two builds share their files. With one removed, pip would take what is left of the other as installed.
+    install = f'pip uninstall onnxruntime onnxruntime-gpu, then pip install "onnxruntime-gpu[cuda,cudnn]{build}"'
     if _CUDA not in onnxruntime.get_available_providers():
         raise RunError(f"this onnxruntime was built without CUDA. Run {install}")
     if driver < (needed := int((onnxruntime.cuda_version or "0").split(".")[0])):

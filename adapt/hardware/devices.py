@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import torch
 from torch import nn
 
+from uda.adapt.hardware.launcher import local_rank, world_size
 from uda.errors import InputError
 from uda.progress import SILENT, Reporter
 
@@ -24,6 +25,8 @@ def pick_device(name: str, reporter: Reporter = SILENT) -> torch.device:
         if torch.cuda.is_available():
             present[:0] = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         chosen = present[0] if name == "auto" else name
+        if chosen == "cuda" and chosen in present and world_size() > 1:  # or all would start, and fill, the first
+            chosen = f"cuda:{local_rank() % torch.cuda.device_count()}"
         fault = _fault(chosen if chosen in present else None) if name == "auto" or name.startswith("cuda") else None
     if fault and name != "auto":
         raise InputError(f"The device '{name}' cannot be used: {fault}")

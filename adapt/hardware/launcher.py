@@ -9,6 +9,11 @@ def world_size() -> int:
     return int(os.environ["WORLD_SIZE"]) if launched else 1
 
 
+def local_rank() -> int:
+    """Its place among those on this machine."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 def is_main_process() -> bool:
     """Whether this is the one process that reports and writes the run."""
     return world_size() == 1 or int(os.environ["RANK"]) == 0

@@ -1,7 +1,6 @@
 """The processes that work on one run. All run the same code on the same batches, and share out only the backbone."""
 
 import atexit
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from uda.adapt.hardware.launcher import world_size
+from uda.adapt.hardware.launcher import local_rank, world_size
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -59,7 +58,7 @@ def join_process_group(device: torch.device) -> tuple[ProcessGroup, torch.device
     if world_size() == 1:
         return SINGLE_PROCESS, device
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        device = torch.device("cuda", local_rank() % torch.cuda.device_count())
         torch.cuda.set_device(device)
     elif device.type == "mps":  # it has no collective operations
         device = torch.device("cpu")

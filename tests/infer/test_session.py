@@ -108,6 +108,7 @@ def test_a_gpu_that_cannot_be_used_means_the_cpu_or_an_error(cause, driver, prov
     )
     session = Session(finished.onnx)
     assert re.search(cause, session.gpu_fault) and "\n" not in session.gpu_fault
+    assert "pip" not in session.gpu_fault or "uninstall onnxruntime onnxruntime-gpu" in session.gpu_fault
     assert session(probe_images(32, 1))["probabilities"].shape == (1, 3)
     assert Session(finished.onnx, "cpu").gpu_fault is None
     with pytest.raises(InputError, match=cause):

@@ -88,3 +88,17 @@ def test_training_keeps_the_users_cudnn_flags(deterministic, monkeypatch):
     with training_on(torch.device("cuda"), torch.nn.Identity()):
         assert (cudnn.enabled, cudnn.deterministic, cudnn.benchmark) == (False, deterministic, not deterministic)
     assert not cudnn.benchmark
+
+
+def test_a_launched_process_starts_only_its_own_gpu(monkeypatch):
+    started = []
+    machine = STARTED | {
+        "torch.cuda.device_count": lambda: 4,
+        "torch.cuda.get_device_capability": lambda device: (9, 0),
+        "torch.ones": lambda size, device: started.append(device) or torch.zeros(size),
+    }
+    for name, answer in machine.items():
+        monkeypatch.setattr(name, answer)
+    for name, value in {"RANK": 6, "LOCAL_RANK": 2, "WORLD_SIZE": 8, "MASTER_ADDR": "", "MASTER_PORT": ""}.items():
+        monkeypatch.setenv(name, str(value))
+    assert (pick_device("auto"), started) == (torch.device("cuda:2"), ["cuda:2"])
