@@ -58,7 +58,8 @@ def evaluate(
         way_back = f"To go back to the model from before: uda export --source-only --model {shlex.quote(str(found))}"
         comparison = replace(comparison, conclusion=f"{comparison.conclusion} {way_back}")
     excuse = paired if isinstance(paired, str) else None
-    result = replace(result, unlabelled=images.unlabelled, used=used, comparison=comparison, no_comparison=excuse)
+    result = replace(result, unlabelled=images.unlabelled, unread=dict(images.unread))
+    result = replace(result, used=used, comparison=comparison, no_comparison=excuse)
     if page:
         page.parent.mkdir(parents=True, exist_ok=True)
         write_evaluation_report(page, result, images, metadata.resize, overwrite=overwrite)

@@ -1,6 +1,7 @@
 """`score`. An exported file needs no torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
@@ -24,7 +25,8 @@ def score(
     listed = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     found = [model if isinstance(model, OwnModel) else find_model(model, reporter) for model in listed or [None]]
     images = unlabelled(target, [model for model in found if isinstance(model, Path)], options, reporter)
-    return ranked(_score(model, images, device, reporter) for model in found)
+    scores = ranked(_score(model, images, device, reporter) for model in found)
+    return [replace(one, unread=dict(images.unread)) for one in scores]
 
 
 def _score(model: Path | OwnModel, images: ImageSet, device: str, reporter: Reporter) -> Scored:

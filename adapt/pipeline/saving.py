@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -125,6 +126,7 @@ class Finished:
             reason=outcome.reason.sentence.format(baseline=baseline),
             reason_code=outcome.reason.code,
             skipped=skipped,
+            unread=dict(sum((side.unread for side in (self.job.source, self.job.target) if side), Counter[str]())),
             seconds=seconds,
         )
         return with_figures(summary, self.problem, outcome)

@@ -69,6 +69,8 @@ class Summary:
     """What is worth doing next."""
     skipped: int
     """How many images could not be read. `skipped.json` in the run lists them."""
+    unread: dict[str, int] = field(default_factory=dict)
+    """By suffix, the files that may be data and are in no format that can be read."""
     seconds: float
 
 

@@ -45,6 +45,8 @@ class Score:
     """One more than the number of models that are clearly better. Models that cannot be told apart may share it."""
     tied_with: list[str] = field(default_factory=list)
     """The other models that it cannot be told from without labels."""
+    unread: dict[str, int] = field(default_factory=dict)
+    """By suffix, the files that may be data and are in no format that can be read."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, harmonic_mean
 
 import numpy as np
@@ -78,6 +78,8 @@ class Evaluation:
     """Images that were left out because the model was trained on their labels."""
     unlabelled: int = 0
     """Rows that were left out for having no label."""
+    unread: dict[str, int] = field(default_factory=dict)
+    """By suffix, the files that may be data and are in no format that can be read."""
     used: str = ""
     """What gave the answers: an exported file, or a run's own network."""
     comparison: Comparison | None = None

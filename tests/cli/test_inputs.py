@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from uda.adapt import evaluate, export, train
+from uda.adapt import evaluate, export, score, train
 
 
 def test_a_model_tells_classes_that_differ_only_in_level():
@@ -34,6 +34,8 @@ def test_every_command_takes_an_image_root_and_counts_unread_files(uda, patterns
     assert stored["image_root"] == str(Path("parts").resolve())
     assert f"Source: {len(rows)} images" in adapted.stderr
     assert "1 file (.dcm)" in adapted.stderr
+    assert json.loads(Path("run/run.json").read_text())["result"]["unread"] == {".dcm": 1}
+    assert evaluate("parts", finished.onnx).unread == score(finished.onnx, "parts")[0].unread == {".dcm": 1}
     for words in (["predict"], ["evaluate"], ["sample"], ["score", "--target"]):
         done = uda(*words, "parts", *words[1:], "train.csv", image_root="parts", model=finished.onnx)
         assert "1 file (.dcm)" in done.stderr
