@@ -12,7 +12,7 @@ _IMAGE_NAME = re.compile(r"(image|img|photo|picture)?(file)?(path|name)?s?")
 _LABEL_NAME = re.compile(r"(labels?|class|cls|category|target)(name|id|idx|index)?")
 _ID_NAMES = re.compile(r"(image|img|photo|picture|file)id"), re.compile(r"id|idcode|uuid|guid")
 _BOOKKEEPING_NAME = re.compile(r"(image|img)?(id|idx|index)|indexlevel0|unnamed:0|split|subset|fold|domain|key|url")
-_MARK = re.compile(r"(?:(1)|0)(?:[.,]0+(?:e\+00)?)?|(true)|false|", re.IGNORECASE)
+_MARK = re.compile(r"(?:(1)|0)(?:[.,]0+)?(?:e\+?0+)?|(true)|false|", re.IGNORECASE)
 _PREVIEW = 50
 
 Cells = Callable[[list[str]], Iterable[Sequence[str]]]  # every row's, in the named columns
@@ -56,7 +56,7 @@ def label_columns(
 
 def _class_columns(names: list[str], usual: list[str], others: list[str], cells: Cells) -> list[str]:
     first = list(islice(cells(names), _PREVIEW))
-    binary = [name for at, name in enumerate(names) if all(_mark(row[at]) is not None for row in first)]
+    binary = [name for at, name in enumerate(names) if _are_marks([row[at] for row in first if row[at]])]
     plain = {name for name in binary if name in others and name not in usual}
     if not plain or len(binary) < 2 or not set(usual) <= set(binary):
         return []
@@ -76,6 +76,11 @@ def _class_columns(names: list[str], usual: list[str], others: list[str], cells:
     # Beside other columns, a few of yes or no are more often attributes than classes.
     alone = not usual and plain == set(others) and len(plain) > 1
     return classes if any(rows) and set(usual) <= set(classes) and (alone or single >= 0.9 * rows.total()) else []
+
+
+def _are_marks(cells: list[str]) -> bool:
+    """A stray cell must not cost its class: the row is named later."""
+    return sum(_mark(cell) is not None for cell in cells) >= 0.8 * len(cells)
 
 
 def _mark(cell: str) -> bool | None:

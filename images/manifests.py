@@ -152,7 +152,7 @@ def _open_table(
     chosen = []
     if labels:
         # With no header there are no names for columns to give to classes.
-        values = columns if headed else lambda _: []
+        values = columns if headed else lambda _: iter([])
         chosen = label_columns([name for name in names if name != image], [], options.label_column, given, values)
     if lists := [name for name in chosen if name in nested]:
         raise InputError(

@@ -283,3 +283,11 @@ def test_a_folders_table_takes_the_root_that_its_message_asks_for(tree):
         open_images("d", labels=True)
     images = open_images("d", labels=True, options=ReadOptions(image_root="d/images"))
     assert [sample.label for sample in images] == ["cat", "dog"]
+
+
+def test_a_stray_cell_among_the_marks_is_named(tree):
+    tree(*(f"{row}.png" for row in range(20)))
+    rows = [f"{row}.png,{row % 2},{1 - row % 2},0" for row in range(19)]
+    Path("m.csv").write_text("\n".join(["file,cat,dog,fox", *rows, "19.png,0,0,1?"]))
+    with pytest.raises(InputError, match=r"Line 21 .* under 'fox'"):
+        open_images("m.csv", labels=True)
