@@ -93,7 +93,7 @@ def _show_figures(result: "Evaluation", terminal: "Terminal") -> None:
             terminal.note(rounding)
         difference, low, high = (100 * x for x in (paired.difference, paired.difference_low, paired.difference_high))
         terminal.note(
-            f"Source-only {paired.source_only_accuracy:.1%}; difference {difference:+.1f} points "
+            f"Before adapting {paired.source_only_accuracy:.1%}; difference {difference:+.1f} points "
             f"(95% interval {low:+.1f} to {high:+.1f}; McNemar {paired.p_text})"
         )
         colour = "red" if paired.harmful else "green" if paired.significant else "yellow"

@@ -37,7 +37,8 @@ def class_galleries(
         by_sureness = members[np.argsort(sureness[members], kind="stable")].tolist()
         doubtful = by_sureness[: min(EACH, len(members) // 2)]
         # A fair sample of the surer half. The very surest would be much alike, and flatter the model.
-        typical = sorted(by_sureness[len(members) // 2 :])[:EACH]
+        # So would the first, which are the labelled ones where there are any.
+        typical = sorted(by_sureness[len(members) // 2 :])[-EACH:]
         strips = [strip("Target, typical", target, typical), strip("Target, doubtful", target, doubtful)]
         if source:
             examples = labelled[source.features.labels.numpy()[labelled] == index][:EACH].tolist()

@@ -69,7 +69,7 @@ def _comparison(paired: Comparison, accuracy: float) -> Html:
     interval = f"95% interval: {100 * paired.difference_low:+.1f} to {100 * paired.difference_high:+.1f}"
     accuracies = change(f"{paired.source_only_accuracy:.1%}", f"{paired.adapted_accuracy:.1%}")
     figures = [
-        tile("Accuracy", accuracies, "Source-only, then adapted"),
+        tile("Accuracy", accuracies, "Before adapting, and after"),
         tile("Difference", f"{100 * paired.difference:+.1f} points", interval),
         tile("Fixed and broken", f"{paired.fixed:,} and {paired.broken:,}", f"McNemar's exact test: {paired.p_text}"),
     ]

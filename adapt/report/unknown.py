@@ -27,8 +27,10 @@ def unknown_groups(target: Domain, embeddings: Floats, probabilities: Floats, ar
         drawn.append((f"Group {number}: {len(rows) / len(grouped):.0%} of them", pictures))
     explanation = f"{len(unknown):,} of {among} were called unknown. These are typical of each group of like ones."
     advice = joined(
-        "If a group is a class of its own, label a few of its images and run again with ",
-        tag("code", "--labels FILE --new-class NAME"),
+        "If a group is a class of its own, label a few of its images with ",
+        tag("code", "uda label --new-class NAME"),
+        ", or in a file for ",
+        tag("code", "uda adapt --labels FILE --new-class NAME"),
         ". If it is one of your classes, give it that label.",
     )
     return section("Unknown images", explanation, panels(drawn), note(advice))

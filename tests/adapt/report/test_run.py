@@ -180,3 +180,5 @@ def test_each_class_shows_its_source_images_beside_typical_and_doubtful_target_i
     assert [number % 3 for number in source] == [label] * 3
     assert doubtful == members[:3]
     assert len(typical) == 3 and set(typical) <= set(members[len(members) // 2 :])
+    # A run's labelled images come first, and show nothing of what the model makes of the rest.
+    assert not set(typical) & set(features.rows[:15].tolist())
