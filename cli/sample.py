@@ -1,6 +1,5 @@
 """`uda sample`."""
 
-import shlex
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -56,12 +55,8 @@ def sample(
         print_json(result)
     if pick is Pick.random:
         drawn = "all the readable images, shuffled" if result.count < count else "drawn at random"
-        words = ["uda", "evaluate", str(result.path), *(["--model", str(result.model)] if result.model else [])]
     else:
         drawn = "all that are left" if result.count < count else "those that teach most first"
-        start = ["--model", str(result.model)] if result.model and result.model.is_dir() else ["--source", "SOURCE"]
-        target = [word for location in result.target for word in ("--target", location)]
-        words = ["uda", "adapt", *start, *target, "--labels", str(result.path)]
     terminal.note(f"Wrote {result.path}: {result.count:,} to label, {drawn}.", "bold")
     if result.images_folder:
         terminal.note(f"Images with no file of their own were written to {result.images_folder}.")
@@ -70,5 +65,5 @@ def sample(
     elif result.classes:
         terminal.note(f"The classes: {', '.join(result.classes)}")
     terminal.note("Fill in the label column from the top. Rows left empty are ignored. Then run:")
-    terminal.note(f"  {shlex.join(words)}", "bold")
+    terminal.note(f"  {result.command}", "bold")
     terminal.finish(result.skipped, "None of them is in the sample.")

@@ -1,8 +1,9 @@
 """`sample`: images for a person to label, in a manifest that `evaluate` and `adapt` read. Random ones need no torch."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from shutil import rmtree
@@ -13,9 +14,9 @@ import numpy as np
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.labelling import sheet
-from uda.adapt.storage.record import open_run
+from uda.adapt.storage.record import Run, open_run
 from uda.errors import InputError, UnreadableImage
-from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode
+from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode, open_images
 from uda.infer.predictor import Predictor
 from uda.infer.runs.folder import Location, nearby
 from uda.progress import SILENT, Reporter
@@ -41,6 +42,8 @@ class Sampled:
     """Images that were drawn but cannot be read. Others took their places."""
     target: list[str]
     """The inputs that the images came from."""
+    command: str
+    """What to run once the labels are filled in."""
 
 
 class _Drawn(NamedTuple):
@@ -104,9 +107,37 @@ def sample(
     except FileExistsError as error:
         raise _in_the_way(Path(error.filename)) from error
     target = list(map(nearby, images.locations))
-    return Sampled(
-        path, len(files), found, classes, listing if long else None, folder if copied else None, skipped, target
-    )
+    words = ["evaluate", str(path), *(["--model", str(found)] if found else [])]
+    if found and pick == "informative":
+        words = _teaching(found, images, path, options)
+    written = listing if long else None, folder if copied else None
+    return Sampled(path, len(files), found, classes, *written, skipped, target, shlex.join(["uda", *words]))
+
+
+def remaining_source(run: Run) -> list[str]:
+    """The run's source, or nothing if it had none, or that is on another machine by now."""
+    try:
+        return open_images(run.record.inputs.source, labels=True, options=run.record.inputs.options).locations
+    except InputError:
+        return []
+
+
+def _teaching(model: Path, images: ImageSet, labels: Path, options: ReadOptions | None) -> list[str]:
+    """The `adapt` command that learns these labels, and keeps what the run knew about the same target."""
+    flags = [*(("target", nearby(location)) for location in images.locations), ("labels", str(labels))]
+    reading = options or ReadOptions()
+    if model.is_file() or (run := open_run(model)).of_modules:
+        flags.insert(0, ("source", "SOURCE"))
+    else:
+        flags.insert(0, ("model", str(model)))
+        if (inputs := run.record.inputs).target == images.locations and reading in (ReadOptions(), inputs.options):
+            reading, mix = inputs.options, inputs.class_mix
+            flags += [("source", nearby(location)) for location in remaining_source(run)]
+            if mix is not None:
+                flags.append(("class-mix", mix if isinstance(mix, str) else ",".join(f"{n}={mix[n]}" for n in mix)))
+    named = {name.replace("_", "-"): value for name, value in asdict(reading).items() if value is not None}
+    flags += [("dataset-config" if name == "config" else name, value) for name, value in named.items()]
+    return ["adapt", *(word for name, value in flags for word in (f"--{name}", value))]
 
 
 def check_pick(pick: Pick, count: int, seed: int = 0) -> None:

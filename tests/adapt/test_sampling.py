@@ -105,3 +105,13 @@ def test_informative_images_cover_the_classes_and_are_never_those_taught(uda, fi
         assert sorted(first + rest) == sorted(patterns.target.iterdir())
     with pytest.raises(InputError, match="none is left"):
         sample("labels.csv", taught, "none.csv", pick="informative")
+
+
+def test_the_next_command_keeps_what_the_run_knew_of_its_own_target(finished, patterns):
+    record = json.loads((finished.run / "run.json").read_text())
+    record["inputs"]["class_mix"], record["inputs"]["options"]["image_column"] = "down=80", "photo"
+    (shutil.copytree(finished.run, Path("run")) / "run.json").write_text(json.dumps(record))
+    own = sample(model="run", out="a.csv", pick="informative", count=1).command
+    assert own.endswith(f"--labels a.csv --source {patterns.source} --class-mix down=80 --image-column photo")
+    other = sample(patterns.labelled, "run", "b.csv", pick="informative", count=1).command
+    assert other == f"uda adapt --model run --target {patterns.labelled} --labels b.csv"
