@@ -12,17 +12,18 @@ from typing import Any
 
 from uda.adapt.api.adapt import Result, adapt
 from uda.adapt.api.defaults import find_model, open_classifier, unlabelled
-from uda.adapt.api.sample import Pick, check_pick
+from uda.adapt.api.sample import Pick, check_pick, remaining_source
 from uda.adapt.labelling.pictures import examples
 from uda.adapt.labelling.pool import Pool
 from uda.adapt.labelling.server import listen, serving
 from uda.adapt.labelling.session import Session
-from uda.adapt.labelling.sheet import Sheet
+from uda.adapt.labelling.sheet import Sheet, check_label
 from uda.adapt.pipeline.hints import UNKNOWN
 from uda.adapt.storage.record import Run, open_run
+from uda.adapt.storage.workspace import unfinished_job
 from uda.errors import InputError, UnreadableImage
-from uda.images import match_classes, open_images
-from uda.infer.runs.folder import REPORT, Location
+from uda.infer.label_free.class_mix import parse_class_mix
+from uda.infer.runs.folder import REPORT, Location, is_latest
 from uda.progress import SILENT, Reporter
 from uda.text import printable
 
@@ -67,6 +68,10 @@ def label(
     The page's address is noted to the `reporter`. Answers that `out` holds already count towards `count`.
     """
     check_pick(pick, count)
+    for name in new_classes:
+        check_label(name)
+    if is_latest(model):
+        model = _being_taught(Path(out)) or model
     folder = find_model(model, reporter)
     if folder.is_file() or (run := open_run(folder)).of_modules or not run.record.inputs.target:
         raise InputError(
@@ -76,25 +81,31 @@ def label(
     images, sheet = unlabelled(None, [folder], None, reporter), Sheet(Path(out))
     with ExitStack() as stack:
         listener, spool = stack.enter_context(listen(port)), Path(stack.enter_context(TemporaryDirectory()))
-        pool = Pool(folder, images, spool, reporter, added=[*new_classes, UNKNOWN])
+        pool = Pool(
+            folder,
+            images,
+            spool,
+            reporter,
+            added=[*(name for name in new_classes if name.casefold() != UNKNOWN), UNKNOWN],
+        )
         shown = examples(run, run.record.classes, spool)
         session = stack.enter_context(closing(Session(pool, sheet, shown, count, reporter, random=pick == "random")))
-        none = pool.classes[match_classes([UNKNOWN], pool.classes)[UNKNOWN]]
+        none = pool.class_named(UNKNOWN) or UNKNOWN
         address, port = stack.enter_context(serving(listener, session, none)), listener.getsockname()[1]
         if sheet.earlier:
             reporter.note(f"The {len(sheet.earlier):,} labels that {sheet.path} holds already will be taught too.")
         reporter.note(f"Label at {address}")
         reporter.note(f"From another machine, first run there: ssh -L {port}:127.0.0.1:{port} THIS-MACHINE")
-        reporter.note(f"Each answer is saved in {sheet.path} at once. Stop with Ctrl-C, and `uda label` goes on.")
+        reporter.note(f"Each answer is saved in {sheet.path} at once. After Ctrl-C, the same command goes on.")
         if browser:
             webbrowser.open(address)
         while not session.finished.wait(0.5):  # on Windows, a wait with no end cannot be interrupted
             pass
         stack.callback(session.delivered.wait, _LAST_LOOK_SECONDS)
         try:
-            result = _teach(
-                run, sheet.path, [name for name in new_classes if name in session.answers.values()], session
-            )
+            given = set(session.answers.values())
+            added = [name for name in pool.classes if name in given and name not in run.record.classes]
+            result = _teach(run, sheet.path, added, session)
             moved = _moved(folder, result.run, session)
         except BaseException as error:
             session.outcome = {"failure": printable(str(error)) if isinstance(error, Exception) else "It was stopped."}
@@ -104,17 +115,30 @@ def label(
     return Labelled(**vars(result), path=sheet.path, compared=len(pool.offers), moves=moves)
 
 
-def _teach(run: Run, labels: Path, new_classes: list[str], reporter: Reporter) -> Result:
-    inputs, source = run.record.inputs, None
-    with suppress(InputError):  # it is of use, but may be on another machine by now
-        source = open_images(inputs.source, labels=True, options=inputs.options).locations
+def _being_taught(labels: Path) -> str | None:
+    """If the latest run is one that was interrupted while it learnt these labels, the run that it began from."""
+    if interrupted := unfinished_job(None):
+        inputs = interrupted[1]
+        if isinstance(inputs.model, str) and [Path(file).resolve() for file in inputs.labels] == [labels.resolve()]:
+            return inputs.model
+    return None
+
+
+def _teach(run: Run, labels: Path, added: list[str], reporter: Reporter) -> Result:
+    """`added` are the classes that the labels have and the run lacks."""
+    inputs, classes = run.record.inputs, run.record.classes
+    mix = inputs.class_mix
+    if mix is not None and added:  # as it was stated, it may leave no room for them
+        shares = parse_class_mix(mix, classes) * len(classes)
+        mix = {name: round(float(share), 4) for name, share in zip(classes, shares, strict=True)}
+        mix |= dict.fromkeys(added, 1.0)
     return adapt(
-        source,
+        remaining_source(run) or None,
         inputs.target,
         model=run.folder,
         labels=labels,
-        new_classes=new_classes,
-        class_mix=inputs.class_mix,
+        new_classes=[name for name in added if name != UNKNOWN],
+        class_mix=mix,
         options=inputs.options,
         reporter=reporter,
     )

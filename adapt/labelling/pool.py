@@ -46,7 +46,10 @@ class Pool:
         """The classes are the model's and then any of `added` that it lacks."""
         network, named = _untaught(model), open_run(model).record.taught if model.is_dir() else {}
         self.metadata = network.metadata
-        self.classes = [*self.metadata.classes, *(name for name in added if not self.knows(name))]
+        self.classes = list(self.metadata.classes)
+        for name in added:
+            if self.class_named(name) is None:
+                self.classes.append(name)
         self.taught = {bytes.fromhex(digest): name for digest, name in named.items()}
         self.skipped: list[tuple[str, str]] = []
         self.offers: dict[bytes, Offer] = {}
@@ -67,11 +70,11 @@ class Pool:
             priors = [seen.probabilities, *guess.readings.values(), guess.probabilities]
             self._prior = Prior(seen.embedding, priors, len(self.classes), statistics)
 
-    def knows(self, name: str) -> bool:
+    def class_named(self, name: str) -> str | None:
         try:
-            return bool(match_classes([name], self.metadata.classes))
+            return self.classes[match_classes([name], self.classes)[name]]
         except InputError:
-            return False
+            return None
 
     def pick(
         self,

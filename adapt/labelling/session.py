@@ -12,10 +12,10 @@ from uda.adapt.labelling.pictures import LARGE, SMALL, picture
 from uda.adapt.labelling.pool import Pool
 from uda.adapt.labelling.sheet import Sheet, images_folder, own_file, write_image
 from uda.errors import InputError, UnreadableImage
-from uda.images import Sample, match_classes
+from uda.images import Sample
 from uda.infer.stream import content_digest
 from uda.progress import Reporter
-from uda.text import printable
+from uda.text import listed, printable
 
 MORE = 10
 
@@ -35,12 +35,14 @@ class Session(Reporter):
         self, pool: Pool, sheet: Sheet, examples: Mapping[str, Sample], count: int, terminal: Reporter, *, random: bool
     ) -> None:
         self.pool, self.examples, self._sheet, self._terminal, self._random = pool, examples, sheet, terminal, random
-        self.answers = _earlier(sheet, pool.classes)
+        earlier = list(_earlier(sheet, pool))
+        self.answers = {turn.image: name for turn, name in earlier}
         self.finished, self.delivered = threading.Event(), threading.Event()
         self.outcome: dict[str, Any] | None = None
         self.picture = lru_cache(256)(self._picture)
         self._goal, self._doing = count, ""
-        self._turns: list[_Turn] = []
+        # After a restart, answers that the run has not learnt can still be looked over and taken back.
+        self._turns = [turn for turn, _ in earlier if self._is_new(turn.image)]
         self._lock, self._worker = threading.RLock(), ThreadPoolExecutor(1)
         self._image = self._choose(dict(self.answers), [])
         self._next = self._choose_ahead()
@@ -54,7 +56,11 @@ class Session(Reporter):
                 return {"stage": "asking", "image": self._image.hex(), **state}
             doubted = self.pool.doubted(self.answers)
             review = [
-                {"image": turn.image.hex(), "label": printable(turn.row[1]), "doubted": turn.image in doubted}
+                {
+                    "image": turn.image.hex(),
+                    "label": printable(self.answers[turn.image]),
+                    "doubted": turn.image in doubted,
+                }
                 for turn in self._turns
                 if turn.row
             ]
@@ -83,11 +89,13 @@ class Session(Reporter):
             turns = [turn for turn in self._turns if image in (None, turn.image)]
             if not turns or self.finished.is_set():
                 return
-            if (turn := turns[-1]).row:
-                self._sheet.remove(*turn.row)
-                del self.answers[turn.image]
-            self._turns.remove(turn)
-            self._image, self._goal = turn.image, max(self._goal, self._answered + 1)
+            image = turns[-1].image
+            for turn in [turn for turn in turns if turn.image == image]:  # a sheet may hold it under two names
+                if turn.row:
+                    self._sheet.remove(*turn.row)
+                self._turns.remove(turn)
+            self.answers.pop(image, None)
+            self._image, self._goal = image, max(self._goal, self._answered + 1)
             self._next = self._choose_ahead()
 
     def pause(self) -> None:
@@ -119,9 +127,11 @@ class Session(Reporter):
 
     @property
     def _answered(self) -> int:
-        """Answers about this target that the run has not learnt yet."""
-        pool = self.pool
-        return sum(image in pool.offers and pool.taught.get(image) != label for image, label in self.answers.items())
+        return sum(map(self._is_new, self.answers))
+
+    def _is_new(self, image: bytes) -> bool:
+        """Whether its answer is about this target, and the run has not learnt it yet."""
+        return image in self.pool.offers and self.pool.taught.get(image) != self.answers[image]
 
     @property
     def _skipped(self) -> list[bytes]:
@@ -143,10 +153,17 @@ class Session(Reporter):
         return picture(self.pool.offers[image].image, LARGE if large else SMALL, self.pool.metadata.resize)
 
 
-def _earlier(sheet: Sheet, classes: list[str]) -> dict[bytes, str]:
-    """A label that is no class is an error now, before anyone has spent time."""
-    index, answers = match_classes((str(row.label) for row in sheet.earlier), classes), {}
+def _earlier(sheet: Sheet, pool: Pool) -> Iterator[tuple[_Turn, str]]:
+    """The sheet's answers, each with its class. What adapting would refuse is an error now, before anyone labels."""
+    seen: dict[bytes, str] = {}
     for row in sheet.earlier:
+        if (name := pool.class_named(label := str(row.label))) is None:
+            raise InputError(
+                f"{sheet.path} has the label {listed([label])}, but the model's classes are "
+                f"{listed(pool.metadata.classes)}. Correct it, add it with --new-class, or choose another --out."
+            )
         with suppress(UnreadableImage):  # adapting will list it
-            answers[content_digest(row.read())] = classes[index[str(row.label)]]
-    return answers
+            if seen.setdefault(image := content_digest(row.read()), name) != name:
+                both = listed([seen[image], name])
+                raise InputError(f"The image {row.name} has two labels in {sheet.path}: {both}. Keep one.")
+            yield _Turn(image, (row.name, label)), name

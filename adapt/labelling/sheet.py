@@ -19,6 +19,11 @@ def check_name(path: Path) -> None:
         raise InputError(f"Cannot write the labels to {path}. Give --out a plain file name that ends in .csv.")
 
 
+def check_label(label: str) -> None:
+    if not (label and _fits_a_cell(label)):
+        raise InputError(f"A CSV file cannot hold the name {listed([label])} as it is. Rename that class.")
+
+
 def images_folder(sheet: Path) -> Path:
     """Where the images go that have no file of their own."""
     return sheet.parent / f"{sheet.stem}-images"
@@ -65,18 +70,18 @@ class Sheet:
         path.parent.mkdir(parents=True, exist_ok=True)
 
     def add(self, file: str, label: str) -> None:
-        if not _fits_a_cell(label):
-            raise InputError(f"A CSV file cannot hold the name {listed([label])} as it is. Rename that class.")
+        check_label(label)
         self._change(lambda text: text + b"\n" * (not text.endswith(b"\n")) + _row(file, label))
 
     def remove(self, file: str, label: str) -> None:
-        """Take back a row that `add` wrote."""
+        """Take back a row that `add` wrote, and any copies of it."""
 
         def without(text: bytes) -> bytes:
-            before, found, after = text.rpartition(b"\n" + _row(file, label))
-            if not found:
+            lines, row = text.splitlines(keepends=True), _row(file, label).rstrip(b"\n")
+            kept = [line for line in lines if line.rstrip(b"\r\n") != row]
+            if kept == lines:
                 raise InputError(f"{self.path} has been edited since that answer. Change the answer there.")
-            return before + b"\n" + after
+            return b"".join(kept)
 
         self._change(without)
 

@@ -48,6 +48,7 @@ async function show(next) {
   if (next.stage === "asking" && next.image !== state.image) {
     const image = make("img", { id: "image", alt: $("image").alt, src: `large/${next.image}` });
     await image.decode().catch(() => complain("This image cannot be shown. Skip it."));
+    image.style.setProperty("--pixels", Math.max(image.naturalWidth, image.naturalHeight));
     $("image").replaceWith(image);
   }
   state = next;

@@ -103,3 +103,13 @@ def test_a_held_key_answers_once_and_any_answer_can_be_taken_back(page, serve, s
     assert [name for _, name in saved()] == ["down", "down", "rings"]
     page.keyboard.press("m")
     expect(page.locator("#count")).to_have_text("3 of 13")
+
+
+def test_a_phone_on_its_side_shows_every_class_and_a_tiny_image_is_not_blown_up(page, serve):
+    page.goto(serve().address)
+    shown(page)
+    page.set_viewport_size({"width": 667, "height": 340})
+    for button in page.locator("#asking button").all():
+        expect(button).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": 1200, "height": 800})
+    assert page.locator("#image").bounding_box()["height"] == 320

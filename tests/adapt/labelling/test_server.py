@@ -3,8 +3,10 @@
 import io
 import json
 import shutil
+from contextlib import nullcontext
 from http.client import HTTPConnection
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +14,10 @@ import pytest
 from PIL import Image
 
 from uda.adapt import label
+from uda.adapt.api import label as label_module
 from uda.adapt.labelling.pictures import LARGE, picture
 from uda.adapt.labelling.sheet import Sheet
+from uda.adapt.storage.record import open_run
 from uda.errors import InputError
 from uda.images import Resize, Sample, open_images
 
@@ -120,7 +124,11 @@ def test_rows_that_others_wrote_stay_byte_for_byte(patterns):
 
 def test_what_cannot_work_is_refused_before_anyone_labels(finished, patterns, serve):
     shutil.copy(next(patterns.target.iterdir()), "a.png")
-    for text, message in [("path;class\na.png;down\n", "first line"), ("file,label\na.png,dwon\n", "'dwon'")]:
+    for text, message in [
+        ("path;class\na.png;down\n", "first line"),
+        ("file,label\na.png,dwon\n", "mine.csv has the label 'dwon'.*--new-class"),
+        ("file,label\na.png,down\na.png,rings\n", "two labels"),
+    ]:
         Path("mine.csv").write_text(text)
         with pytest.raises(InputError, match=message):
             label(finished.run, "mine.csv", browser=False)
@@ -130,6 +138,7 @@ def test_what_cannot_work_is_refused_before_anyone_labels(finished, patterns, se
         ({"port": 70000}, "Cannot listen"),
         ({"model": finished.onnx}, "uda sample"),
         ({"count": 0}, "count"),
+        ({"new_classes": [""]}, "cannot hold"),
         ({"pick": "best"}, "'best'"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -142,3 +151,35 @@ def test_a_picture_is_whole_upright_and_of_bounded_size():
     Image.new("RGB", (3000, 1500)).save(file := io.BytesIO(), "jpeg", exif=exif)
     shown = picture(Sample("a", None, file.getvalue()), LARGE, Resize(224, "crop"))
     assert Image.open(io.BytesIO(shown)).size == (LARGE // 2, LARGE)
+
+
+def test_after_a_restart_an_earlier_answer_can_be_seen_and_taken_back(serve, saved):
+    first = serve(count=2)
+    slip = ask(first, "/state")[1]["image"]
+    answer(first, 3), answer(first, 1)
+    Sheet(Path("labels.csv")).add(*saved()[0])
+    again = serve(count=2)
+    assert {one["label"] for one in ask(again, "/state")[1]["answers"]} == {"unknown", "down"}
+    assert ask(again, "/undo", {"image": slip})[1]["image"] == slip
+    assert answer(again, 2)[1]["stage"] == "review"
+    assert [name for _, name in saved()] == ["down", "rings"]
+
+
+def test_a_new_class_has_one_button_however_often_it_is_named(serve):
+    assert serve(added=["dots", "Dots", "Down"]).session.pool.classes == ["across", "down", "rings", "dots", "unknown"]
+
+
+def test_teaching_goes_on_after_ctrl_c_and_adds_classes_that_the_stated_mix_left_out(finished, patterns, monkeypatch):
+    record = json.loads((finished.run / "run.json").read_text())
+    record["inputs"]["class_mix"] = "across=300,down=200,rings=100"
+    (shutil.copytree(finished.run, Path("run")) / "run.json").write_text(json.dumps(record))
+    for file, name in zip(sorted(patterns.target.iterdir())[::15], ("across", "dots", "unknown"), strict=True):
+        Sheet(Path("labels.csv")).add(str(file), name)
+    monkeypatch.setattr(label_module, "_LAST_LOOK_SECONDS", 0)
+    monkeypatch.setattr(label_module, "serving", lambda _, session, none: nullcontext(session.finish()))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("uda.adapt.pipeline.run.fit", Mock(side_effect=KeyboardInterrupt))
+        label("run", new_classes=["dots"], browser=False)
+    taught = open_run(label(new_classes=["dots"], browser=False).run).record
+    assert taught.classes == ["across", "down", "rings", "dots", "unknown"]
+    assert taught.inputs.class_mix["across"] == 3 * taught.inputs.class_mix["rings"]
