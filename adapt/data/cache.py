@@ -1,4 +1,4 @@
-"""The on-disk cache of frozen features and converted backbones."""
+"""The on-disk cache of frozen features, converted backbones and trial networks."""
 
 import os
 import sqlite3

@@ -1,6 +1,10 @@
 """Quick measurements of how well a network suits the images, with no target label."""
 
+import hashlib
+from contextlib import closing
+
 import numpy as np
+import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
@@ -8,8 +12,12 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import cohen_kappa_score, recall_score
 from sklearn.neighbors import NearestNeighbors
 
+from uda import __version__
 from uda.adapt.config.settings import Recipe
+from uda.adapt.data.cache import Cache
 from uda.adapt.data.features import Features
+from uda.adapt.data.frozen_pass import weights_digest
+from uda.adapt.storage.trained import weights_file
 from uda.adapt.training.loop import Trainer
 from uda.infer.label_free.statistics import Floats, Indices, unit
 from uda.models.network import Tail
@@ -67,8 +75,21 @@ def trial_accuracy(model: Tail, source: Features, recipe: Recipe, trainer: Train
     known, held = _split(labels, scenes(pixels - pixels.mean(axis=1, keepdims=True)) % _FOLDS == 0)
     if not len(held):
         return None
-    trainer.fit(f"Trying {SMALL_CNN}", model, recipe, source.subset(torch.from_numpy(known)))
+    _train_once(model, source.subset(torch.from_numpy(known)), recipe, trainer)
     return _mean_class_accuracy(labels[held], predictions_of(model, source.subset(torch.from_numpy(held)), trainer))
+
+
+def _train_once(model: Tail, source: Features, recipe: Recipe, trainer: Trainer) -> None:
+    """Through the cache, since a source is usually adapted again: to another target, or with a few more labels."""
+    digest = hashlib.sha256(weights_digest(model, repr((__version__, recipe, trainer.device.type))))
+    for part in (source.store[source.rows], source.labels):
+        digest.update(part.numpy())
+    with closing(Cache()) as cache:
+        if weights := trainer.processes.broadcast(cache.get(digest.digest())):
+            model.to(trainer.device).load_state_dict(safetensors.torch.load(weights))
+        else:
+            trainer.fit(f"Trying {SMALL_CNN}", model, recipe, source)
+            cache.put(digest.digest(), weights_file(model.state_dict()))
 
 
 @torch.no_grad()

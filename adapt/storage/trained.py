@@ -47,8 +47,12 @@ def readout(head: Head, embeddings: Tensor, epsilon: float) -> Outputs[Tensor]:
     return Outputs(probabilities, lsd, embeddings, confidence)
 
 
+def weights_file(weights: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
+
+
 def save_weights(weights: dict[str, Tensor], path: Path) -> None:
-    path.write_bytes(safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()}))
+    path.write_bytes(weights_file(weights))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from uda.adapt.data.features import Features
 from uda.adapt.pipeline import backbone_choice as choice
 from uda.adapt.pipeline import backbone_trials as trials
 from uda.adapt.training.augment import jitter
+from uda.adapt.training.loop import Trainer
 from uda.models import backbones
 
 
@@ -79,7 +80,16 @@ def test_the_small_networks_trial_is_scored_on_held_out_images(patterns, monkeyp
     monkeypatch.setattr(choice, "probe_accuracy", lambda source: 0.4)
     monkeypatch.setattr(choice, "_TRIAL_STEPS", 40)
     monkeypatch.setattr(trials, "_FOLDS", 2)
-    assert "trial got 100% of held-out" in train(patterns.source, steps=2).choice
+    first = train(patterns.source, steps=2)
+    assert "trial got 100% of held-out" in first.choice
+
+    stages, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, name, *rest: stages.append(name) or fit(self, name, *rest))
+    again = train(patterns.source, steps=2)
+    assert (again.choice, stages) == (first.choice, ["Training on the source"]), "the trial comes from the cache"
+    assert (again.run / "model.safetensors").read_bytes() == (first.run / "model.safetensors").read_bytes()
+    train(patterns.labelled, steps=2)
+    assert "Trying small-cnn" in stages
 
 
 def test_default_augmentation_never_mirrors():
