@@ -14,12 +14,13 @@ from uda.adapt.data.survey import Survey
 from uda.adapt.hardware.process_group import ProcessGroup
 from uda.errors import InputError
 from uda.images import match_classes
-from uda.infer.label_free.estimate import Judge
+from uda.infer.label_free.estimate import Judge, classes_in_use
 from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.progress import Reporter
 
 _FEW, _FEW_PER_CLASS = 1500, 50
+_EVEN, _CLEAR = 0.9, 0.95
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,10 @@ def enough_of_the_source(
 
 
 def _settles(source: Features, target: Features) -> bool:
-    """Whether the target's classes are so clear that it teaches the head all that more source images would."""
+    """Whether the target holds every class, so clearly that it teaches the head all that more source images would."""
     judge = Judge(ClassStatistics.of(source.values().numpy(), source.labels.numpy()), target.values().numpy(), None)
-    return judge.estimate(judge.pseudo_labels.probabilities.argmax(axis=1)).low >= 0.9
+    labels = judge.pseudo_labels.probabilities.argmax(axis=1)
+    return classes_in_use(labels) >= _EVEN * len(source.classes) and judge.estimate(labels).value >= _CLEAR
 
 
 def _summary(source: Domain | None, target: Domain | None) -> Iterator[str]:

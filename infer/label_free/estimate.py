@@ -115,21 +115,22 @@ class Judge:
 
     def collapsed(self, predictions: Indices) -> bool:
         """Whether the predictions use about half as many classes as the images appear to hold, or fewer."""
-        used = _classes_in_use(predictions)
+        used = classes_in_use(predictions)
         # A backbone that has collapsed takes the labels with it, and leaves the images looking unrelated.
-        return used < tuned.COLLAPSED * _classes_in_use(self._labels) if self.related else used < tuned.ONE_CLASS
+        return used < tuned.COLLAPSED * classes_in_use(self._labels) if self.related else used < tuned.ONE_CLASS
 
     def compare(self, before: Indices, after: Indices) -> Gain:
         value, changed = float((self.chances(after) - self.chances(before)).mean()), float((before != after).mean())
-        margin = tuned.MARGIN * self._errors + _Z90 * math.sqrt(changed / self._scenes)
+        margin, sampling = tuned.MARGIN * self._errors, _Z90 * math.sqrt(changed / self._scenes)
         # `better` is a promise, so it must also survive the doubtful changes having gone the wrong way. With no
         # statistics nothing would, but a model that put clear groups of images into one class was plainly lost.
-        lost = not self._anchored and _classes_in_use(before) < tuned.ONE_CLASS
+        lost = not self._anchored and classes_in_use(before) < tuned.ONE_CLASS
         risk = 0 if lost else 2 * (self._doubt - tuned.UNSEEN) * changed
-        low, high = max(-changed, value - margin - risk), min(changed, value + margin)
+        low, high = max(-changed, value - margin - sampling - risk), min(changed, value + margin + sampling)
         if changed < tuned.NEGLIGIBLE:
             return Gain("negligible", value, low, high, changed)
-        return Gain("better" if low > 0 else "harmful" if high < 0 else "unclear", value, low, high, changed)
+        # Harm need only be likely, since keeping the earlier model costs little.
+        return Gain("better" if low > 0 else "harmful" if value < -margin else "unclear", value, low, high, changed)
 
     @property
     def _errors(self) -> float:
@@ -154,7 +155,7 @@ def _rivals(found: Weighed, doubt: float) -> dict[str, Floats]:
     return mixes if len(mixes) > 1 else {}
 
 
-def _classes_in_use(labels: Indices) -> float:
+def classes_in_use(labels: Indices) -> float:
     """The number of equally common classes that would have the same entropy."""
     shares = np.unique(labels, return_counts=True)[1] / len(labels)
     return math.exp(-float(shares @ np.log(shares)))
