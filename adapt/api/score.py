@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from uda.adapt.api.defaults import Inputs, find_model, unlabelled
+from uda.adapt.api.defaults import Inputs, find_model, open_classifier, unlabelled
 from uda.adapt.config.own_model import Model, OwnModel
 from uda.adapt.storage.record import open_run
 from uda.images import ImageSet, ReadOptions
 from uda.infer.label_free.scores import Score, Scored, ranked, score_records
-from uda.infer.predictor import Predictor
 from uda.progress import SILENT, Reporter
 
 
@@ -31,7 +30,7 @@ def score(
 
 def _score(model: Path | OwnModel, images: ImageSet, device: str, reporter: Reporter) -> Scored:
     if isinstance(model, Path) and (model.is_file() or open_run(model).of_modules):
-        predictor = Predictor(model, device=device)
+        predictor = open_classifier(model, device, reporter)
         metadata, records = predictor.metadata, predictor.records(images)
     else:
         from uda.adapt.storage.trained import Trained

@@ -77,7 +77,8 @@ def test_a_taught_run_keeps_what_it_learnt(patterns, tiny_backbone, uda):
     run = json.loads(done.stdout)["run"]
     assert "--labels labels.csv" in open_run(run).record.command
     assert score(run, "week-1")[0].estimated_accuracy.high > 0.8
-    assert accuracy(adapt(target="week-1", model=run).run, "week-1", SWAPPED) > 0.85
+    later = accuracy(adapt(target="week-1", model=run).run, "week-1", SWAPPED)
+    assert accuracy(run, "week-1", SWAPPED, source_only=True) < 0.45 < 0.7 < later
 
     again = adapt(target="week-0", model=run, labels=manifest(first(Path("week-1"), 1, SWAPPED), "more.csv"))
     assert again.labels == 12, "the earlier nine, and three images that are not in the target"

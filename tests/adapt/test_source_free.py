@@ -40,13 +40,13 @@ def test_a_run_adapts_after_its_source_is_gone(patterns, tiny_backbone, uda):
     kept = safetensors.numpy.load_file(first / "statistics.safetensors")
     assert len(kept["means"]) == 3, "a row for each class, and none for an image"
 
-    result = json.loads(uda("adapt", "--json", model="runs/latest", target=patterns.target, method="daln").stdout)
-    assert result["shipped"] == "daln"
+    result = json.loads(uda("adapt", "--json", model="runs/latest", target=patterns.target).stdout)
+    assert result["shipped"] == "srda-g+daln"
     assert accuracy(result["run"], patterns.labelled, source_only=True) == accuracy(first, patterns.labelled)
     assert accuracy(first, patterns.labelled) + 0.05 < accuracy(result["run"], patterns.labelled)
     assert Path(result["run"], "statistics.safetensors").read_bytes() == (first / "statistics.safetensors").read_bytes()
-    assert adapt(model=first, target=patterns.target, method="daln", resume=True).run == Path(result["run"])
-    again = adapt(model=first, target=patterns.target, method="daln").run
+    assert adapt(model=first, target=patterns.target, resume=True).run == Path(result["run"])
+    again = adapt(model=first, target=patterns.target).run
     assert (again / "model.safetensors").read_bytes() == Path(result["run"], "model.safetensors").read_bytes()
 
 

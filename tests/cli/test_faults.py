@@ -79,8 +79,8 @@ def test_fine_tuning_resumes_to_the_weights_of_an_unbroken_run(uda, patterns):
 def test_the_frozen_pass_resumes_from_its_cache(uda, patterns, finished, tiny_backbone, monkeypatch):
     monkeypatch.setenv("UDA_CACHE", "cache")
     options = {"source": patterns.source, "target": patterns.target, "steps": 100} | tiny_backbone()
-    # The source's 60 files are read once to survey them, and again, after the target's, to embed them.
-    killed(signal.SIGKILL, 60 + random.Random(0).randint(20, 50), patterns.source, "adapt", *flags(options))
+    # The source's 60 files are read to survey them, to find their depth, and then, after the target's, to embed them.
+    killed(signal.SIGKILL, 120 + random.Random(0).randint(20, 50), patterns.source, "adapt", *flags(options))
     assert 30 < json.loads(uda("cache", "--json").stdout)["entries"] < 106
     result = json.loads(uda("adapt", "--resume", "--json", **options).stdout)
     assert weights(result["run"]) == weights(finished.run)

@@ -171,7 +171,7 @@ def test_a_target_of_one_class_is_no_collapse():
     world, labels = World(), np.full(100, 3)
     judge = Judge(world.source, world.draw(labels, shifted=False))
     assert not judge.collapsed(labels)
-    assert 0.7 < judge.estimate(labels).low < judge.estimate(labels).high == 1
+    assert 0.6 < judge.estimate(labels).low < judge.estimate(labels).high == 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 50])

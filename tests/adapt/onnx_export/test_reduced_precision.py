@@ -64,7 +64,8 @@ def residual_network(*, offset=0.0, gain=1.0, tied=False):
     weight = (directions[-3:] * 1e5 if tied else directions[:3] / (seen @ directions[0]).std()).T
     logits = node("MatMul", node("Sub", embedding, seen.mean(0)), weight.astype("f"))
     node("ReduceMax", node("Softmax", logits, name="probabilities"), np.array([1]), keepdims=0, name="lsd")
-    return finished({"probabilities": [3], "lsd": [], "embedding": [16]})
+    node("Identity", "lsd", name="confidence")
+    return finished({"probabilities": [3], "lsd": [], "confidence": [], "embedding": [16]})
 
 
 def embeddings(content, images=IMAGES):
