@@ -9,6 +9,7 @@ import numpy as np
 from uda.adapt.onnx_export.calibration import Images
 from uda.adapt.onnx_export.fp16 import HalfPrecision
 from uda.adapt.onnx_export.int8 import FixedScales
+from uda.adapt.onnx_export.int8_weights import StoredWeights, is_depthwise
 from uda.errors import RunError
 from uda.images import ordered_map
 from uda.infer.label_free.statistics import Floats
@@ -29,7 +30,11 @@ class Narrower(Protocol):
     def __call__(self, parts: Collection[str]) -> bytes: ...
 
 
-_NARROWERS: dict[str, Callable[[bytes, Images], Narrower]] = {"int8": FixedScales, "fp16": HalfPrecision}
+def _int8(content: bytes, images: Images) -> Narrower:
+    return StoredWeights(content) if is_depthwise(content) else FixedScales(content, images)
+
+
+_NARROWERS: dict[str, Callable[[bytes, Images], Narrower]] = {"int8": _int8, "fp16": HalfPrecision}
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,21 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from onnx import helper, numpy_helper
+from torch import nn
 
 from uda.adapt import export, predict
 from uda.adapt.data.frozen_pass import probe_images
+from uda.adapt.onnx_export.conversion import to_onnx
 from uda.adapt.onnx_export.fp16 import HalfPrecision
 from uda.adapt.onnx_export.int8 import FixedScales, round_kernels
+from uda.adapt.onnx_export.int8_weights import StoredWeights, is_depthwise
 from uda.adapt.onnx_export.reduced_precision import narrow
 from uda.images import InputError, Resize, RunError, decode
 from uda.infer import Predictor
 from uda.infer.session import Session, _start
+from uda.models.network import Prefix
 from uda.progress import SILENT
 
 IMAGES = probe_images(16, 48)
@@ -115,6 +120,19 @@ def test_onnxruntime_keeps_the_kernels_as_they_were_rounded():
     for name in [name for name, weight in before.items() if weight.shape[2:] == (3, 3)]:
         stored = after[f"{name}_quantized"] * after[f"{name}_scale"][:, None, None, None]
         np.testing.assert_allclose(stored, round_kernels(before[name]), atol=1e-6)
+
+
+def test_a_depthwise_network_stores_its_weights_in_bytes_and_rounds_no_feature_map():
+    torch.manual_seed(0)
+    stem = nn.Conv2d(3, 128, 3), nn.Conv2d(128, 128, 3, groups=128)
+    prefix = Prefix(*stem, nn.Conv2d(128, 256, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    exact = to_onnx(prefix, 16, ["embedding"], portable=True).SerializeToString()
+    assert is_depthwise(exact) and not is_depthwise(residual_network())
+    narrower = StoredWeights(exact)
+    stored = narrower(narrower.parts)
+    assert len(stored) < len(exact) / 2
+    assert "QuantizeLinear" not in {node.op_type for node in onnx.load_from_string(stored).graph.node}
+    np.testing.assert_allclose(*(Session(graph, "cpu")(IMAGES)["embedding"] for graph in (stored, exact)), atol=5e-3)
 
 
 def test_a_layer_that_is_left_out_really_runs_in_float():
