@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from uda.adapt.api.adapt import Result, adapt, train
     from uda.adapt.api.demo import demo
+    from uda.adapt.api.distil import Distilled, distil
     from uda.adapt.api.evaluate import evaluate
     from uda.adapt.api.export import Exported, export
     from uda.adapt.api.label import Labelled, label
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from uda.adapt.storage.trained import Trained
 
 __all__ = [
+    "Distilled",
     "Exported",
     "Labelled",
     "ListedRun",
@@ -27,6 +29,7 @@ __all__ = [
     "Trained",
     "adapt",
     "demo",
+    "distil",
     "evaluate",
     "export",
     "label",
@@ -40,6 +43,7 @@ __all__ = [
 _MODULES = {
     "api.adapt": ("Result", "adapt", "train"),
     "api.demo": ("demo",),
+    "api.distil": ("Distilled", "distil"),
     "api.evaluate": ("evaluate",),
     "api.export": ("Exported", "export"),
     "config.own_model": ("OwnModules", "OwnWeights"),

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from uda import __version__
-from uda.cli import adapt, cache, demo, evaluate, export, label, methods, predict, runs, sample, score, train
+from uda.cli import adapt, cache, demo, distil, evaluate, export, label, methods, predict, runs, sample, score, train
 from uda.cli.limits import limit_reached
 from uda.errors import InputError, RunError
 from uda.text import printable
@@ -28,6 +28,7 @@ app.command()(score.score)
 app.command()(label.label)
 app.command()(sample.sample)
 app.command()(evaluate.evaluate)
+app.command()(distil.distil)
 app.command()(export.export)
 app.command()(predict.predict)
 app.command()(runs.runs)

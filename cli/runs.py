@@ -31,7 +31,7 @@ def runs(
         [
             f"{one.run}{' *' * one.latest}",
             ", ".join(one.target) or "-",
-            one.verdict or ("not adapted" if one.state == "finished" else one.state),
+            one.verdict or ({"student": "student"}.get(str(one.shipped), "not adapted") if one.shipped else one.state),
             str(one.estimated_accuracy or "-"),
             one.exported.name if one.exported else "-",
         ]

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("core", "images", "models", "infer"),
     *("adapt/config", "adapt/hardware", "adapt/onnx_export", "adapt/data", "adapt/methods", "adapt/training"),
-    *("adapt/storage", "adapt/report", "adapt/pipeline", "adapt/labelling", "adapt/api"),
+    *("adapt/storage", "adapt/report", "adapt/pipeline", "adapt/distillation", "adapt/labelling", "adapt/api"),
     "cli",
 ]
 """Each may import only from those before it."""

@@ -1,36 +1,31 @@
 """Writing a model as one ONNX file, which is checked before it gets its name."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from uda.adapt.config.own_model import Model, OwnModel
 from uda.adapt.config.settings import SOURCE_ONLY
 from uda.adapt.data.frozen_pass import probe_images
 from uda.adapt.onnx_export.reduced_precision import FEWEST_IMAGES, MOST_IMAGES, Fidelity, narrow
-from uda.adapt.storage.onnx_file import converted, described
+from uda.adapt.storage.onnx_file import converted, described, spread
 from uda.adapt.storage.record import Run, open_run
 from uda.adapt.storage.trained import Trained
 from uda.atomic import locked
 from uda.errors import InputError, RunError
-from uda.images import ImageSet, Input, ReadOptions, Resize, open_images, ordered_map
+from uda.images import ImageSet, Input, ReadOptions, open_images
 from uda.infer.predictor import Predictor
 from uda.infer.runs.exports import CHOICES, FILES, SOURCE_ONLY_FILES, serve
 from uda.infer.runs.folder import RECORD, SOURCE_ONLY_WEIGHTS, Location, is_latest, is_model_file
-from uda.infer.stream import Record, load
 from uda.progress import SILENT, Reporter
 from uda.replacing import NotOurs, is_replaceable, sealed_path
 
 _CHECKED_IMAGES = 16
-_LONGEST_STRIDE = 100  # so that a huge table is not read to its end for a few images
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ def export(
     else:
         assert run
         metadata = (trained := Trained.load(run.folder, source_only=earlier)).metadata
-    real = _spread(images, metadata.resize, _CHECKED_IMAGES if precision == "fp32" else MOST_IMAGES) if images else []
+    real = spread(images, metadata.resize, _CHECKED_IMAGES if precision == "fp32" else MOST_IMAGES) if images else []
     fewest = FEWEST_IMAGES if precision == "int8" else int(given is not None)
     if len(real) < fewest:
         raise InputError(
@@ -191,12 +186,3 @@ def _run_images(run: Run, precision: str) -> ImageSet | None:
             ]
             return open_images(places, labels=False, options=run.record.inputs.options)
     return None
-
-
-def _spread(images: ImageSet, resize: Resize, most: int) -> list[NDArray[np.uint8]]:
-    """Up to `most` different images, from all over the input, since it may be sorted by class."""
-    span = min(images.count or most, most * _LONGEST_STRIDE)
-    wanted = set(np.linspace(0, span - 1, most).round().tolist())
-    samples = (sample for place, sample in enumerate(islice(images, span)) if place in wanted)
-    records: Iterator[Record[None]] = ordered_map(lambda sample: load(sample, resize), samples)
-    return list({record.digest: record.pixels for record in records if record.pixels is not None}.values())

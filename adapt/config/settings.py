@@ -14,6 +14,8 @@ from uda.errors import InputError
 
 SOURCE_ONLY = "source-only"
 """The method that adapts nothing, and the name of the model from before adapting."""
+STUDENT = "student"
+"""The name of a model that `distil` taught."""
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,

@@ -64,7 +64,7 @@ class FrozenPass:
             def loader(sample: Sample) -> Embedded:
                 return load(sample, self._resize, vary_background=vary_background, known=known)
 
-            for record in stream(samples, loader, self._compute, on_gpu=self._device.type != "cpu"):
+            for record in stream(samples, loader, self.compute, on_gpu=self._device.type != "cpu"):
                 if record.pixels is not None and record.outputs is not None:
                     mark = {_FELL_BACK: np.ones(1, bool)} if self._fell_back else {}
                     cache.put(prefix + record.key, safetensors.numpy.save({_OUTPUT: record.outputs} | mark))
@@ -97,7 +97,8 @@ class FrozenPass:
         settings = (DECODER_VERSION, self._resize, shape, self.precision)
         return weights_digest(self._prefix, repr(settings) + str(_INT8_VERSION) * self.precision.startswith("int"))
 
-    def _compute(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+    def compute(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        """With no cache."""
         with self._lock:  # built on the first miss, since a job whose images are all cached never needs it
             if self._forward is None:
                 self._forward = self._in_onnxruntime() if self._in_onnx else self._on_device()

@@ -8,6 +8,7 @@ from typing import Any
 
 from uda.adapt.config.own_model import OwnWeights
 from uda.adapt.pipeline.job import FLAGS, Job
+from uda.images import ReadOptions
 from uda.infer.runs.folder import nearby
 
 _READING = {"config": "dataset_config"}
@@ -16,22 +17,20 @@ _READING = {"config": "dataset_config"}
 def command(job: Job) -> str:
     inputs, own = job.describe(), job.model.describe() if isinstance(job.model, OwnWeights) else {}
     words = ["uda", "adapt" if job.target else "train"]
-    words += _flags(
-        own | {name: nearby(own[name]) for name in ("weights", "classes") if isinstance(own.get(name), str)}
-    )
+    words += flags(own | {name: nearby(own[name]) for name in ("weights", "classes") if isinstance(own.get(name), str)})
     if isinstance(inputs.model, str):
         words += ["--model", nearby(inputs.model)]
     for flag, locations in (("--source", inputs.source), ("--target", inputs.target), ("--labels", inputs.labels)):
         words += [word for location in locations for word in (flag, nearby(location))]
     words += [word for name in inputs.new_classes for word in ("--new-class", name)] + ["--unknown"] * inputs.unknown
     mix = inputs.class_mix
-    words += _flags({"class_mix": [f"{name}={mix[name]}" for name in mix] if isinstance(mix, dict) else mix})
+    words += flags({"class_mix": [f"{name}={mix[name]}" for name in mix] if isinstance(mix, dict) else mix})
     flagged = {
         name: value for name, value in job.settings.items() if name in FLAGS or (name == "method" and job.target)
     }
-    words += _flags(flagged | {"recipe": None if job.recipe_name == "default" else job.recipe_name})
-    words += _flags({"backbone_weights": inputs.backbone_weights and nearby(inputs.backbone_weights)})
-    words += _flags({_READING.get(name, name): value for name, value in asdict(inputs.options).items()})
+    words += flags(flagged | {"recipe": None if job.recipe_name == "default" else job.recipe_name})
+    words += flags({"backbone_weights": inputs.backbone_weights and nearby(inputs.backbone_weights)})
+    words += reading_flags(inputs.options)
     line = shlex.join(words)
     others = {name: value for name, value in job.settings.items() if name not in (*FLAGS, "method")}
     if toml := [f"{name} = {json.dumps(value)}" for name, value in others.items() if value is not None]:
@@ -41,7 +40,11 @@ def command(job: Job) -> str:
     return line
 
 
-def _flags(values: Mapping[str, Any]) -> list[str]:
+def reading_flags(options: ReadOptions) -> list[str]:
+    return flags({_READING.get(name, name): value for name, value in asdict(options).items()})
+
+
+def flags(values: Mapping[str, Any]) -> list[str]:
     texts = {name: ",".join(map(str, value)) if isinstance(value, list) else value for name, value in values.items()}
     return [
         word for name, text in texts.items() if text is not None for word in (f"--{name.replace('_', '-')}", str(text))

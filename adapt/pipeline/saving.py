@@ -47,6 +47,8 @@ class Finished:
     target: Domain | None
     problem: Problem
     outcome: Outcome
+    command_line: str | None = None
+    """What repeats the run, if that is neither `adapt` nor `train`."""
 
     def save(self, folder: Path, fingerprints: dict[str, str], frozen: FrozenPass, started: float) -> RunRecord:
         """Write every file, and return the content of `run.json`."""
@@ -62,7 +64,7 @@ class Finished:
         skipped = [entry for domain in domains for entry in domain.features.skipped]
         record = RunRecord(
             result=self._summary(len(skipped), round(time.monotonic() - started, 1)),
-            command=command(self.job),
+            command=self.command_line or command(self.job),
             inputs=self.job.describe(),
             settings=start.recipe,
             device=trainer.device.type,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uda.adapt.config.settings import SOURCE_ONLY
+from uda.adapt.config.settings import SOURCE_ONLY, STUDENT
 from uda.adapt.data.domains import Domain
 from uda.adapt.report import sections
 from uda.adapt.report.class_galleries import class_galleries
@@ -51,6 +51,8 @@ def write_run_report(
     )
     baseline = "the model that you brought" if record.inputs.model else "the source-only model"
     captions = {"before": f"Before: {baseline}", "after": "After: adapted" if adapted else baseline.capitalize()}
+    if result.shipped == STUDENT:
+        captions["after"] = "The student"
     readings = {captions[key]: reading for key, reading in found.items()}
     labels = source.features.labels.numpy() if source else np.zeros(0, np.int64)
 
@@ -76,6 +78,8 @@ def _subject(record: RunRecord) -> Html:
         return joined(name(first), f" and {len(rest)} more" if rest else "")
 
     inputs = record.inputs
+    if record.result.shipped == STUDENT:
+        return joined("uda distil · ", side("target", inputs.target))
     if record.result.verdict is None:
         return joined("uda train · ", side("source", inputs.source))
     return joined(

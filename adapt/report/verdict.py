@@ -1,6 +1,6 @@
 """The top of a run's report: what came of it, in words and in figures."""
 
-from uda.adapt.config.settings import SOURCE_ONLY
+from uda.adapt.config.settings import SOURCE_ONLY, STUDENT
 from uda.adapt.report.markup import Html, joined, tag
 from uda.adapt.report.page import Tone, banner, change, note, tile, tiles
 from uda.adapt.storage.record import RunRecord, Summary, Verdict
@@ -12,6 +12,8 @@ _TONES: dict[Verdict | None, Tone] = {"improved": "good", "unclear": "doubt"}
 def headline(result: Summary) -> str:
     if result.collapsed:
         return "Collapsed: the target is put into very few classes"
+    if result.shipped == STUDENT:
+        return "A student"
     return (result.verdict or "trained on the source").capitalize()
 
 
@@ -28,8 +30,9 @@ def opening(record: RunRecord, subject: str) -> Html:
     when = ", before and after" if len(lsds) > 1 else ""
     figures.append(tile(f"LSD{when}", change(*[f"{lsd:.3f}" for lsd in lsds]), "Lower is smoother, not more accurate"))
     basis = f"The estimate is for the images other than the {result.labels:,} labelled ones."
+    unlabelled = "The estimate rests on the teacher's." if result.shipped == STUDENT else "No target label was read."
     advice = (tag("p", line, kind="finding doubt") for line in result.advice)
-    return joined(top, tiles(figures), *advice, note(basis if result.labels else "No target label was read."))
+    return joined(top, tiles(figures), *advice, note(basis if result.labels else unlabelled))
 
 
 def _estimate(label: str, estimate: Estimate) -> Html:

@@ -1,5 +1,7 @@
 """A trained model as an fp32 ONNX graph, checked against torch."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +15,16 @@ from uda.adapt.onnx_export.conversion import to_onnx
 from uda.adapt.storage.trained import Trained, readout
 from uda.atomic import atomic_path
 from uda.errors import RunError
-from uda.images import cpu_count
+from uda.images import ImageSet, Resize, cpu_count, ordered_map
 from uda.infer.metadata import Metadata
 from uda.infer.outputs import EXPORTED_OUTPUTS
 from uda.infer.session import Session
+from uda.infer.stream import Record, load
 from uda.models.network import Prefix
 from uda.progress import Reporter
 
 TOLERANCE = 2e-3
+_LONGEST_STRIDE = 100  # so that a huge table is not read to its end for a few images
 
 
 class Served(nn.Module):
@@ -58,6 +62,15 @@ def converted(trained: Trained, real: list[NDArray[np.uint8]], reporter: Reporte
             "so nothing was written. This backbone may not convert faithfully: try another."
         )
     return content, difference
+
+
+def spread(images: ImageSet, resize: Resize, most: int) -> list[NDArray[np.uint8]]:
+    """Up to `most` different images, from all over the input, since it may be sorted by class."""
+    span = min(images.count or most, most * _LONGEST_STRIDE)
+    wanted = set(np.linspace(0, span - 1, most).round().tolist())
+    samples = (sample for place, sample in enumerate(islice(images, span)) if place in wanted)
+    records: Iterator[Record[None]] = ordered_map(lambda sample: load(sample, resize), samples)
+    return list({record.digest: record.pixels for record in records if record.pixels is not None}.values())
 
 
 def described(graph: onnx.ModelProto, metadata: Metadata) -> bytes:

@@ -90,7 +90,7 @@ def claim(out: Path | None, job: Inputs, *, resume: bool, overwrite: bool) -> It
     """Hold a run folder and make it the latest. If the input turns out to be bad, leave things as they were."""
     created = [path for path in ([out, *out.parents, RUNS] if out else [RUNS]) if not path.exists()]
     if out and not resume:
-        _check_free(out, overwrite)
+        check_free(out, overwrite)
     try:
         workspace = Workspace(out or _new_folder(), resume)
         workspace.scratch.mkdir(parents=True, exist_ok=True)
@@ -133,7 +133,7 @@ def aside() -> Iterator[Workspace]:
         yield workspace
 
 
-def _check_free(out: Path, overwrite: bool) -> None:
+def check_free(out: Path, overwrite: bool) -> None:
     scratch = out / UNFINISHED
     if any(is_latest(path) for path in (out, *out.parents)) or out.absolute() == RUNS.absolute():
         raise InputError(f"{LATEST} is the file that names the latest run. Give --out another folder.")

@@ -1,6 +1,7 @@
 """The whole product as CUDA and as MPS. This shows where tensors are, and nothing of a real GPU's kernels or speed."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from uda.adapt import OwnModules, Trained, adapt, export, score, train
+from uda.adapt import OwnModules, Trained, adapt, distil, export, score, train
 from uda.adapt.data.frozen_pass import FrozenPass
+from uda.adapt.distillation import ladder
 from uda.adapt.methods import METHODS
 from uda.adapt.training import loop
 from uda.images import open_images
@@ -70,6 +72,17 @@ def test_what_trained_there_exports(kind, pretend, patterns):
     with pretend(kind):
         run = adapt(patterns.source, patterns.target, backbone="small-cnn", image_size=16, **SHORT).run
         assert export(run).path.is_file()
+
+
+@on_both
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_student_is_taught_there_and_exports(kind, frozen, pretend, finished, tiny_backbone, monkeypatch):
+    for name in ("_FROZEN", "_FROM_SCRATCH"):
+        monkeypatch.setattr(ladder, name, replace(getattr(ladder, name), **SHORT))
+    options = tiny_backbone("test_resnet") if frozen else {"backbone": "small-cnn", "image_size": 16}
+    with pretend(kind) as gpu:
+        result = distil(finished.run, max_loss=1, **options)
+    assert gpu.results["kl_div", torch.float32] and result.exported.is_file()
 
 
 def test_the_users_modules_are_converted_within_the_run_and_stay_where_they_were(pretend, patterns):
