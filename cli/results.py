@@ -15,7 +15,7 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
         print_json(result)
     rows = [(f"{result.shipped} (shipped)", result.lsd, result.estimated_accuracy)]
     if result.shipped != "source-only":
-        rows.insert(0, ("source-only", result.source_only_lsd, result.source_only_estimated_accuracy))
+        rows.insert(0, ("before adapting", result.source_only_lsd, result.source_only_estimated_accuracy))
     if figures := [(name, f"{lsd:.3f}", str(estimate)) for name, lsd, estimate in rows if estimate]:
         terminal.table(["Model", "LSD", "Estimated accuracy"], figures)
     if result.verdict:

@@ -8,6 +8,7 @@ from uda.errors import InputError
 from uda.text import listed
 
 MAX_CLASSES = 10_000
+_WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:[.,]0{1,2})?")
 
 
 def class_names(labels: Iterable[str]) -> list[str]:
@@ -35,12 +36,12 @@ def class_names(labels: Iterable[str]) -> list[str]:
 
 
 def match_classes(labels: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
-    """Each distinct label's index in a model's `classes`. Case and Unicode form count only where they must."""
-    exact = {name: index for index, name in enumerate(classes)}
+    """Each distinct label's index in a model's `classes`. Case, Unicode form and zeros count only where they must."""
+    exact = {name: [index] for index, name in enumerate(classes)}
     similar: dict[str, list[int]] = {}
     for index, name in enumerate(classes):
-        similar.setdefault(_folded(name), []).append(index)
-    found = {label: [exact[label]] if label in exact else similar.get(_folded(label), []) for label in set(labels)}
+        similar.setdefault(_loosely(name), []).append(index)
+    found = {label: exact.get(label) or similar.get(_loosely(label), []) for label in set(labels)}
     if unknown := sorted((label for label, indices in found.items() if len(indices) != 1), key=_natural_order):
         raise InputError(
             f"The model has no class named {listed(unknown)}. Its {len(classes):,} classes are {listed(classes)}. "
@@ -51,6 +52,11 @@ def match_classes(labels: Iterable[str], classes: Sequence[str]) -> dict[str, in
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFD", name).casefold()
+
+
+def _loosely(name: str) -> str:
+    """A spreadsheet saves the label 007 as 7, and pandas saves 7 as 7.0 in a column with gaps."""
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(name)) else _folded(name)
 
 
 def _natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:

@@ -44,7 +44,8 @@ def evaluate(
         from uda.adapt.storage.trained import Trained
 
         trained = Trained.of(found, reporter)
-        metadata, used, records = trained.metadata, str(found), trained.records(images, device=device)
+        metadata, used = trained.metadata, str(found)
+        records = trained.records(images, device=device, reporter=reporter)
     else:
         classifier = open_classifier(found, device, reporter)
         metadata, used, records = classifier.metadata, str(classifier), classifier.records(images)

@@ -22,7 +22,6 @@ from uda.adapt.pipeline.hints import UNKNOWN
 from uda.adapt.storage.record import Run, open_run
 from uda.adapt.storage.workspace import unfinished_job
 from uda.errors import InputError, UnreadableImage
-from uda.infer.label_free.class_mix import parse_class_mix
 from uda.infer.runs.folder import REPORT, Location, is_latest
 from uda.progress import SILENT, Reporter
 from uda.text import printable
@@ -126,19 +125,14 @@ def _being_taught(labels: Path) -> str | None:
 
 def _teach(run: Run, labels: Path, added: list[str], reporter: Reporter) -> Result:
     """`added` are the classes that the labels have and the run lacks."""
-    inputs, classes = run.record.inputs, run.record.classes
-    mix = inputs.class_mix
-    if mix is not None and added:  # as it was stated, it may leave no room for them
-        shares = parse_class_mix(mix, classes) * len(classes)
-        mix = {name: round(float(share), 4) for name, share in zip(classes, shares, strict=True)}
-        mix |= dict.fromkeys(added, 1.0)
+    inputs = run.record.inputs
     return adapt(
         remaining_source(run) or None,
         inputs.target,
         model=run.folder,
         labels=labels,
         new_classes=[name for name in added if name != UNKNOWN],
-        class_mix=mix,
+        class_mix=inputs.class_mix,
         options=inputs.options,
         reporter=reporter,
     )

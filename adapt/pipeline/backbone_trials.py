@@ -83,7 +83,7 @@ def _train_once(model: Tail, source: Features, recipe: Recipe, trainer: Trainer)
     """Through the cache, since a source is usually adapted again: to another target, or with a few more labels."""
     digest = hashlib.sha256(weights_digest(model, repr((__version__, recipe, trainer.device.type))))
     for part in (source.store[source.rows], source.labels):
-        digest.update(part.numpy())
+        digest.update(part.numpy().data)
     with closing(Cache()) as cache:
         if weights := trainer.processes.broadcast(cache.get(digest.digest())):
             model.to(trainer.device).load_state_dict(safetensors.torch.load(weights))

@@ -31,8 +31,13 @@ class Hints:
     """Of the images in `--labels`."""
 
     @classmethod
-    def of(cls, job: Job, named: Sequence[str], told: Survey | None, *, unknown: bool = False) -> "Hints":
-        """`named` are the classes so far, but for any `unknown` one. `told` is what `--labels` holds."""
+    def of(
+        cls, job: Job, named: Sequence[str], told: Survey | None, of_source: int, *, unknown: bool = False
+    ) -> "Hints":
+        """`named` are the classes so far, but for any `unknown` one, and the first are `of_source`.
+
+        `told` is what `--labels` holds.
+        """
         given = [str(label) for label in told.members] if told else []
         new = [name for name in dict.fromkeys(job.new_classes) if _find(name, [*named, UNKNOWN]) is None]
         if unlabelled := [name for name in new if not any(_find(label, [name]) == 0 for label in given)]:
@@ -48,7 +53,7 @@ class Hints:
             raise InputError(
                 f"--labels takes up to {MOST_LABELS:,} images, not {len(labels):,}. Add the rest to --source."
             )
-        mix = None if job.class_mix is None else parse_class_mix(job.class_mix, classes)
+        mix = None if job.class_mix is None else parse_class_mix(job.class_mix, classes, len(classes) - of_source)
         files = [image.name for image in told.images] if told else []
         names = {digest: files[place] for members in told.members.values() for digest, place in members} if told else {}
         return cls(classes, unknown, mix, labels, labels, names)

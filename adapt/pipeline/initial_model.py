@@ -62,7 +62,7 @@ class Start:
 
 def new_network(job: Job, source: Survey, target: Survey | None, told: Survey | None, trainer: Trainer) -> Start:
     classes = class_names(map(str, source.members))
-    hints = Hints.of(job, classes, told)
+    hints = Hints.of(job, classes, told, len(classes))
     at_hand = [target.kept[digest] for digest in sorted(target.kept)[:_DEPTH_IMAGES]] if target else []
     depth = fit_depth(source.sample(_DEPTH_IMAGES), at_hand)
     job = _sparing_the_level(job, Resize(1, depth=depth))
@@ -86,7 +86,8 @@ def given_model(job: Job, source: Survey | None, target: Survey, told: Survey | 
     network, classes, statistics = trained.network, trained.metadata.classes, trained.metadata.statistics
     job = _sparing_the_level(job, trained.metadata.resize)
     unknown, taught = trained.metadata.unknown, open_run(job.model).record.taught if isinstance(job.model, Path) else {}
-    hints = Hints.of(job, classes[: len(classes) - unknown], told, unknown=unknown).after(taught, target)
+    named = classes[: len(classes) - unknown]
+    hints = Hints.of(job, named, told, network.source_classes, unknown=unknown).after(taught, target)
     specialised = network.architecture.tune != "head" or bool(statistics and statistics.specialised)
     if source:
         needed = classes[: network.source_classes]

@@ -22,7 +22,7 @@ from uda.adapt.pipeline.problem import Problem
 from uda.adapt.pipeline.summary import with_figures
 from uda.adapt.report.run import write_run_report
 from uda.adapt.storage.onnx_file import write_onnx
-from uda.adapt.storage.record import RunRecord, Summary
+from uda.adapt.storage.record import RunRecord, Summary, baseline_name
 from uda.adapt.storage.trained import save_weights
 from uda.adapt.storage.workspace import write_json
 from uda.infer.runs.answers import save_answers
@@ -119,7 +119,7 @@ class Finished:
             save_answers(folder, self.start.trained(None).metadata, digests, outputs, earlier)
 
     def _summary(self, skipped: int, seconds: float) -> Summary:
-        outcome, baseline = self.outcome, "the model that you brought" if self.job.model else "the source-only model"
+        outcome, baseline = self.outcome, baseline_name(bool(self.job.model))
         summary = Summary(
             method=self.job.recipe.method,
             shipped=outcome.shipped.name,

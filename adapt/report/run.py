@@ -16,7 +16,7 @@ from uda.adapt.report.readings import Reading, read
 from uda.adapt.report.thumbnails import at_hand, gallery
 from uda.adapt.report.unknown import unknown_groups
 from uda.adapt.report.verdict import headline, opening
-from uda.adapt.storage.record import RunRecord
+from uda.adapt.storage.record import RunRecord, baseline_name
 from uda.infer.label_free.statistics import Floats
 from uda.infer.runs.folder import nearby
 from uda.models.network import Tail
@@ -49,7 +49,7 @@ def write_run_report(
     found = read(
         models, source.features if source else None, target.features if target else None, known, epsilon, device
     )
-    baseline = "the model that you brought" if record.inputs.model else "the source-only model"
+    baseline = baseline_name(bool(record.inputs.model))
     captions = {"before": f"Before: {baseline}", "after": "After: adapted" if adapted else baseline.capitalize()}
     if result.shipped == STUDENT:
         captions["after"] = "The student"

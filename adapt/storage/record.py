@@ -126,3 +126,8 @@ def read_json(path: Path, kind: type[Stored]) -> Stored:
         return msgspec.convert(stored, kind)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"{path} is damaged, or was not written by uda: {error}") from error
+
+
+def baseline_name(given: bool) -> str:
+    """What people are told that a run's model is compared with. A `given` model may itself have been adapted."""
+    return "the model that it started from" if given else "the source-only model"

@@ -14,8 +14,11 @@ from uda.text import listed
 _HOW = "Give 'even', or NAME=SHARE,... in percentages or ratios, such as ok=90,crack=10."
 
 
-def parse_class_mix(given: str | Mapping[str, float], classes: Sequence[str]) -> Floats:
-    """A share for each class, adding up to 1. Classes that are left out share what remains of 100."""
+def parse_class_mix(given: str | Mapping[str, float], classes: Sequence[str], added: int = 0) -> Floats:
+    """A share for each class, adding up to 1. Classes that are left out share what remains of 100.
+
+    The last `added` classes are not the source's, so a mix that names all the others is whole without them.
+    """
     if isinstance(given, str) and given.strip().casefold() == "even":
         return np.full(len(classes), 1 / len(classes), np.float32)
     pairs = _pairs(given) if isinstance(given, str) else [(str(name), str(share)) for name, share in given.items()]
@@ -30,7 +33,7 @@ def parse_class_mix(given: str | Mapping[str, float], classes: Sequence[str]) ->
         if not np.isnan(shares[index]):
             raise InputError(f"--class-mix names {listed([name])} twice. Give each class one share.")
         shares[index] = _share(name, share)
-    if (left_out := np.isnan(shares)).any():
+    if (left_out := np.isnan(shares))[: len(classes) - added].any():
         names, total = listed(compress(classes, left_out)), float(np.nansum(shares))
         if total > 100 + 1e-6:
             raise InputError(f"--class-mix adds up to {total:g}, over 100, and leaves out {names}. Name every class.")
@@ -40,7 +43,7 @@ def parse_class_mix(given: str | Mapping[str, float], classes: Sequence[str]) ->
                 "Give percentages, such as 90 for 0.9, or name every class."
             )
         shares[left_out] = max(0, 100 - total) / left_out.sum()
-    if not shares.any():
+    if not np.nan_to_num(shares, copy=False).any():
         raise InputError("--class-mix gives every class a share of 0. At least one must be more.")
     shares /= shares.max()  # or their sum could overflow
     return (shares / shares.sum()).astype(np.float32)

@@ -1,6 +1,5 @@
 """Measuring a model on labelled images."""
 
-import re
 from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from uda.infer.metrics.paired import Comparison, Paired, compare
 from uda.infer.outputs import Classified
 
 _DETERMINATE = 0.9
-_WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:[.,]0{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -178,11 +176,6 @@ def evaluate_pairs(
 
 
 def _class_of(label: str, classes: list[str], unknown: bool) -> int | None:
-    """A spreadsheet saves the label 007 as 7, and pandas saves 7 as 7.0 in a column with gaps."""
-    if (number := _WHOLE_NUMBER.fullmatch(label)) and label not in classes:
-        same = [index for index, name in enumerate(classes) if re.fullmatch(f"0*{number[1]}", name)]
-        if len(same) == 1:
-            return same[0]
     try:
         return match_classes([label], classes)[label]
     except InputError:

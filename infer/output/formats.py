@@ -14,7 +14,11 @@ SUFFIXES = (".csv", ".jsonl", ".parquet")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[+-][0-9]*\.?[0-9]*")
 _NEEDS_QUOTES = re.compile('[",\r\n]')
-_SIGN_OF_LABELS = re.compile(rb"label|class|category|\.(?:jpe?g|png|tiff?|bmp|webp)\b", re.IGNORECASE)
+_SIGN_OF_LABELS = re.compile(
+    rb"label|class|category|\.(?:jpe?g|png|tiff?|bmp|webp)\b"
+    rb"|(?<![a-z ])(?:id|im(?:age|g)|file|path)\w*\"?[,;:\t]",  # a column that names images
+    re.IGNORECASE,
+)
 _ROWS_PER_GROUP = 8192
 
 

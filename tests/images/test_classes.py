@@ -31,3 +31,9 @@ def test_labels_match_by_name_not_position():
 def test_an_unknown_label_is_named_with_the_classes():
     with pytest.raises(InputError, match=r"no class named 'bird'.*'cat', 'dog'"):
         match_classes(["cat", "bird"], ["cat", "dog"])
+
+
+def test_a_number_that_a_spreadsheet_rewrote_still_matches_if_only_one_class_can_be_meant():
+    assert match_classes(["7", "12.0", "01"], ["007", "12", "1", "01"]) == {"01": 3, "7": 0, "12.0": 1}
+    with pytest.raises(InputError, match="no class named '001'"):
+        match_classes(["001"], ["1", "01"])

@@ -138,6 +138,11 @@ def test_a_class_mix_is_percentages_or_ratios(given, shares):
     assert parse_class_mix(given, ["ok", "crack", "dent, deep"]) == pytest.approx(np.divide(shares, sum(shares)))
 
 
+def test_a_mix_of_the_sources_classes_is_whole_without_those_that_were_added():
+    assert parse_class_mix("ok=300,crack=100", ["ok", "crack", "unknown"], 1) == pytest.approx([0.75, 0.25, 0])
+    assert parse_class_mix("ok=50,unknown=20", ["ok", "crack", "unknown"], 1) == pytest.approx([0.5, 0.3, 0.2])
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -201,7 +201,16 @@ def test_a_file_that_is_edited_meanwhile_is_kept_and_so_are_the_rows(tmp_path):
     assert write(out, ROWS, resume=True).done == len(ROWS)
 
 
-@pytest.mark.parametrize("content", [b"id,label\n1,cat\n", b"a.JPG;3\n", "image,breed\na.png,pug".encode("utf-16")])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"id,label\n1,cat\n",
+        b"a.JPG;3\n",
+        "image,breed\na.png,pug".encode("utf-16"),
+        b"id_code,diagnosis\n1000,0",
+        b"image,MEL,NV\n7,0,1",
+    ],
+)
 def test_overwrite_replaces_another_programs_file_but_never_labels(tmp_path, content):
     (out := tmp_path / "p.csv").write_bytes(content)
     with pytest.raises(InputError, match="never replaced"):

@@ -90,7 +90,7 @@ def test_a_run_with_no_source_and_no_history(scene, images):
     record = arguments["record"]
     arguments["record"] = replace(record, inputs=replace(record.inputs, source=[], model="theirs"))
     page = drawn(arguments)
-    assert "Before: the model that you brought" in page
+    assert "Before: the model that it started from" in page
     assert page.count("<circle") == (60 if images > 1 else 0)
 
 
