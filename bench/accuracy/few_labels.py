@@ -12,6 +12,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from sklearn.metrics import recall_score
 from sklearn.preprocessing import StandardScaler
 
 from uda.adapt import Result, adapt, evaluate, label, sample
+from uda.adapt.storage.record import open_run
 from uda.infer.stream import content_digest
 from uda.progress import Reporter
 
@@ -34,23 +36,26 @@ BASELINE_DRAWS, BASELINE_WEIGHT = 5, 10
 Figures = dict[str, Any]
 
 
-def ladder(source: Path, target: Path) -> Iterator[tuple[str, Figures]]:
-    result, rows = adapt(source, target), []
+def ladder(source: Path, target: Path, *, page: bool) -> Iterator[tuple[str, Figures]]:
+    result = first = adapt(source, target)
     yield "No labels", _measured(result, target)
-    taught = label(result.run, "page.csv", count=STOPS[0], browser=False, reporter=Labeller(target))
-    yield f"`uda label`, {STOPS[0]} labels", _measured(taught, target)
+    # With no source, a backbone that trained in the first run stays as it is, so every round takes seconds.
+    frozen = open_run(first.run).record.architecture.tune == "head"
+    teach, rows = partial(adapt, source if frozen else None, target, model=first.run), []
+    if page:
+        taught = label(first.run, "page.csv", count=STOPS[0], browser=False, reporter=Labeller(target))
+        yield f"`uda label`, {STOPS[0]} labels", _measured(taught, target)
     for count in range(ROUND, STOPS[-1] + 1, ROUND):
         with sample(model=result.run, out=f"{count}.csv", count=ROUND, pick="informative").path.open() as sheet:
             rows += [(row["file"], Path(row["file"]).parent.name) for row in csv.DictReader(sheet)]
-        result = adapt(source, target, labels=_written(rows))
+        result = teach(labels=_written(rows))
         if count in STOPS:
-            yield f"Ten a round, {count} labels", _measured(result, target)
+            yield f"{count} labels", _measured(result, target)
         if count == STOPS[0]:
             chance, slipped = random.Random(target.name), list(rows)
             file, right = rows[place := chance.randrange(count)]
             slipped[place] = file, chance.choice(sorted({folder.name for folder in source.iterdir()} - {right}))
-            wrong = adapt(source, target, labels=_written(slipped))
-            yield f"Ten a round, {count} labels, one wrong", _measured(wrong, target)
+            yield f"{count} labels, one wrong", _measured(teach(labels=_written(slipped)), target)
 
 
 class Labeller(Reporter):
@@ -139,10 +144,10 @@ def table(results: dict[str, dict[str, Figures]]) -> str:
     return "\n".join(lines)
 
 
-def measure(case: Case, data: Path) -> dict[str, Figures]:
+def measure(case: Case, data: Path, *, page: bool) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         source, target, _ = case.inputs(data, Path(scratch))
-        return dict([*ladder(source, target), *baseline(source, target)])
+        return dict([*ladder(source, target, page=page), *baseline(source, target)])
 
 
 def main() -> None:
@@ -150,6 +155,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds <set>/<domain>/<class>/<image>")
     parser.add_argument("--results", type=Path, default=Path("build/few-labels.jsonl"))
     parser.add_argument("--shard", default="1/1", help="such as 2/4; processes may share one results file")
+    parser.add_argument("--page", action="store_true", help="also answer `uda label`, which picks one at a time")
     options = parser.parse_args()
     number, total = map(int, options.shard.split("/"))
 
@@ -162,7 +168,7 @@ def main() -> None:
         for case in (case for place, case in enumerate(FIELD) if place // 2 % total == number - 1):
             if (name := f"{case.dataset}/{case.name}") not in done():
                 print(name, file=sys.stderr)
-                print(json.dumps([name, measure(case, options.data.absolute())]), file=file, flush=True)
+                print(json.dumps([name, measure(case, options.data.absolute(), page=options.page)]), file=file, flush=True)
     print(table(done()))
 
 

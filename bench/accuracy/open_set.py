@@ -84,7 +84,7 @@ def with_unknown(case: Case, data: Path, split: str) -> dict[str, Any]:
     if split == "source-free":
         result = adapt(target=target, model=train(source).run, unknown=True)
     else:
-        result = adapt(source, target, unknown=True)
+        result = adapt(source, target, unknown=True, tune="head")
     ours, baseline = (Answers.of(result.run, target, baseline=flag) for flag in (False, True))
     estimate = result.estimated_accuracy
     assert estimate
