@@ -121,7 +121,7 @@ class Judge:
 
     def compare(self, before: Indices, after: Indices) -> Gain:
         value, changed = float((self.chances(after) - self.chances(before)).mean()), float((before != after).mean())
-        margin, sampling = tuned.MARGIN * self._errors, _Z90 * math.sqrt(changed / self._scenes)
+        margin, sampling = tuned.MARGIN * (self._errors - tuned.UNSEEN), math.sqrt(changed / self._scenes)
         # `better` is a promise, so it must also survive the doubtful changes having gone the wrong way. With no
         # statistics nothing would, but a model that put clear groups of images into one class was plainly lost.
         lost = not self._anchored and classes_in_use(before) < tuned.ONE_CLASS

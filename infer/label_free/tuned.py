@@ -65,8 +65,8 @@ GUESSWORK = 3.0
 """The power of the doubt that gives the share of guesses among the chances."""
 LUCK = 0.5
 """The share of chance accuracy that a model keeps where the doubt comes true."""
-MARGIN = 0.28
-"""The share of the judge's own possible errors by which a gain must exceed zero."""
+MARGIN = 0.45
+"""The share of the judge's own errors by which a gain must exceed zero. Unseen ones cost both models alike."""
 NEGLIGIBLE = 0.03
 COLLAPSED = 0.55
 ONE_CLASS = 1.2
