@@ -8,12 +8,12 @@ from uda.models.backbones import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE, check_bac
 from uda.models.small import SMALL_NETWORKS
 
 _FROZEN = replace(
-    DEFAULT, method="distil", tune="head", batch_size=48, learning_rate=3e-3, augment="framing", ramp_end=0.0
+    DEFAULT, method="distil", tune="head", batch_size=128, learning_rate=3e-3, augment="framing", ramp_end=0.0
 )
 _FROM_SCRATCH = replace(_FROZEN, tune="all", steps=400, batch_size=32, learning_rate=4e-3, schedule="trapezoid")
 _SMALL_SIDE = 128
 LADDER = [
-    replace(_FROZEN, backbone="mobilenetv4_conv_small.e2400_r224_in1k", image_size=160),
+    replace(_FROZEN, backbone="mobilenetv4_conv_small.e2400_r224_in1k", image_size=224),
     replace(_FROZEN, backbone=DEFAULT_BACKBONE, image_size=98),
     replace(_FROZEN, backbone=DEFAULT_BACKBONE, image_size=DEFAULT_IMAGE_SIZE),  # for a teacher that is larger still
 ]

@@ -109,7 +109,7 @@ class Search:
         if not self.chosen:
             on_cpu = FrozenPass(network, torch.device("cpu"), trainer.reporter)
             if (ratio := speedup(teacher.runnable, Runnable(on_cpu.compute, resize.size))) < _LEAST_SPEEDUP:
-                raise Rejected(f"it would be only {ratio:.2g} times as fast as the teacher")
+                raise Rejected(f"it would be only {ratio:.1f} times as fast as the teacher")
         lessons, source, target = prepare(teacher, self.target, self.source, resize, frozen, trainer)
         trial = held_out(network.tail(), lessons, recipe, teacher, self.max_loss, trainer)
         if trial.loss > self.max_loss:
