@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from uda.adapt.config.settings import STUDENT
 from uda.adapt.distillation.held_out import HeldOut
@@ -26,8 +25,7 @@ def finished(problem: Problem, trial: HeldOut) -> Candidate:
     empty, unknown = problem.embed(problem.empty).numpy(), teacher.metadata.unknown
     problem.model.head.confidence = fit_confidence(None, seen, empty, unknown=unknown).to(problem.trainer.device)
 
-    low = teacher.estimate.low - trial.loss - ndtri(0.95) * trial.error
-    vouched = max(0.0, float(low)), max(0.0, teacher.estimate.value - trial.loss)
+    vouched = max(0.0, teacher.estimate.low - trial.loss), max(0.0, teacher.estimate.value - trial.loss)
     statistics = replace(_statistics(teacher, embeddings), specialised=problem.plan.specialised, vouched=vouched)
     return problem.candidate(STUDENT, statistics)
 

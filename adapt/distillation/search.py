@@ -114,7 +114,7 @@ class Search:
         trial = held_out(network.tail(), lessons, recipe, teacher, self.max_loss, trainer)
         if trial.loss > self.max_loss:
             raise Rejected(
-                f"it would lose {100 * trial.loss:.1f} points of accuracy, and agrees on {trial.agreement:.0%}"
+                f"it would lose {100 * trial.loss:.2f} points of accuracy, and agrees on {trial.agreement:.0%}"
             )
 
         model, plan = taught(network.tail(), lessons, recipe, trainer), Plan.of(recipe, [])
