@@ -22,6 +22,7 @@ from uda.adapt.distillation.lessons import Lessons
 from uda.adapt.distillation.teacher import Teacher
 from uda.adapt.methods.distillation import Distillation
 from uda.adapt.training.loop import Trainer
+from uda.cli.main import main
 from uda.errors import InputError, RunError
 from uda.infer import Predictor
 from uda.infer.label_free.estimate import Estimate
@@ -51,7 +52,7 @@ def quick(monkeypatch):
     def brief(self, description, model, recipe, source, target=None, *rest, **options):
         if recipe.method == "distil":
             calls.append((source, target))
-            recipe = replace(recipe, steps=min(recipe.steps, 40))
+            recipe = replace(recipe, steps=min(recipe.steps, 40), batch_size=32)
         fit(self, description, model, recipe, source, target, *rest, **options)
 
     monkeypatch.setattr(Trainer, "fit", brief)
@@ -141,9 +142,13 @@ def test_it_holds_in_int8_and_doubts_a_blank_frame(student, patterns):
     assert Predictor(student.run / "model.int8.onnx").metadata.precision == "int8"
 
 
-def test_with_no_student_good_enough_it_says_so_and_writes_nothing(uda, finished, tiny_backbone):
-    done = uda("distil", code=1, model=finished.run, max_loss=0, out="small", **tiny_backbone())
-    assert "No student is within --max-loss 0" in done.stderr and "it would lose" in done.stderr
+def test_with_no_student_good_enough_it_exits_1_and_writes_nothing(finished, tiny_backbone, quick, monkeypatch, capsys):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in tiny_backbone().items()]
+    monkeypatch.setattr("sys.argv", ["uda", "distil", f"--model={finished.run}", "--max-loss=0", "--out=small", *flags])
+    with pytest.raises(SystemExit) as ended:
+        main()
+    said = capsys.readouterr().err
+    assert ended.value.code == 1 and "No student is within --max-loss 0" in said and "it would lose" in said
     assert not list(Path().iterdir())
 
 
