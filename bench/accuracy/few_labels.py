@@ -168,7 +168,9 @@ def main() -> None:
         for case in (case for place, case in enumerate(FIELD) if place // 2 % total == number - 1):
             if (name := f"{case.dataset}/{case.name}") not in done():
                 print(name, file=sys.stderr)
-                print(json.dumps([name, measure(case, options.data.absolute(), page=options.page)]), file=file, flush=True)
+                print(
+                    json.dumps([name, measure(case, options.data.absolute(), page=options.page)]), file=file, flush=True
+                )
     print(table(done()))
 
 

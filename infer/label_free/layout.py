@@ -36,6 +36,8 @@ class Layout:
     """
     accident: float
     """The share of that shift, as it was measured, that sampling error alone would give."""
+    specialised: bool
+    """Whether the backbone was trained on these classes."""
 
     @classmethod
     def of(cls, source: ClassStatistics, embeddings: Floats) -> "Layout":
@@ -68,6 +70,7 @@ class Layout:
             Neighbours.of(points, int(count)),
             1 - tuned.SMALL_SHIFT / (tuned.SMALL_SHIFT**2 + max(0.0, measured - error)) ** 0.5,
             min(1.0, error / measured) ** 0.5,
+            source.specialised,
         )
 
     def mix(self, probabilities: Floats) -> Floats:

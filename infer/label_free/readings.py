@@ -30,8 +30,9 @@ def as_they_are(layout: Layout) -> Iterator[Reading]:
 
 def any_mix(layout: Layout) -> Iterator[Reading]:
     """The shift is first fitted to the source's classes alone. This holds when classes are rare or missing."""
-    first = _vote(layout, _guess(layout, layout.places))
-    yield Reading("every class shifted alike", settle(layout, settle(layout, first, own_means=False)))
+    alike = settle(layout, _vote(layout, _guess(layout, layout.places)), own_means=False)
+    yield Reading("every class shifted alike", alike)
+    yield Reading("each class shifted its own way", settle(layout, alike))
 
 
 def even(layout: Layout) -> Iterator[Reading]:
@@ -72,6 +73,8 @@ def closeness(found: Floats, mix: Floats) -> float:
 def settle(layout: Layout, probabilities: Floats, *, own_means: bool = True, mix: Floats | None = None) -> Floats:
     """Fit a mixture by hard EM. Its class means are the source's, shifted and drawn together, blended with its own."""
     detail, directions = layout.detail, unit(layout.classes)
+    # Training has put each class in its place. A rare class's own mean would only wander off into a common one.
+    own_means = own_means and not layout.specialised
     for _ in range(tuned.ROUNDS):
         classes = Classes(probabilities)
         shift = classes.shift(layout.places, layout.classes * (tuned.CONTRAST if own_means else 1))

@@ -223,3 +223,13 @@ def test_statistics_are_stored_exactly():
     stored = ClassStatistics.from_bytes((source := World().source).to_bytes())
     assert np.array_equal(stored.means, source.means)
     assert np.array_equal(stored.covariance, source.covariance)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_under_a_trained_backbone_a_rare_class_does_not_take_over_part_of_a_common_one(seed):
+    world, labels = World(seed), np.repeat(np.arange(CLASSES), [4, 4, 4, 240, 4, 4, 4, 4])
+    embeddings = world.draw(labels, shifted=False)
+    # A quarter of the common class is of a kind that leans towards the first.
+    embeddings[12:72] += (0.42 * (world.means[0] - world.means[3]) + World(9).means[0] / 4).astype(np.float32)
+    found = pseudo_labels(replace(world.source, specialised=True), embeddings)
+    assert (found.probabilities.argmax(1) == labels).mean() > 0.95
