@@ -47,7 +47,7 @@ class Weighed:
         classes, scene = Classes(self.blend), self.layout.scene
         readings = {reading.name: reading.probabilities[scene] for reading in self.readings}
         # The methods' losses pull towards even classes, so the less even they are, the more the labels must hold.
-        weight = float(classes.shares.max())
+        weight = max(tuned.LEAST_WEIGHT, float(classes.shares.max()))
         return PseudoLabels(self.blend[scene], classes.shift(self.layout.values, source.means), weight, readings)
 
 

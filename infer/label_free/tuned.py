@@ -43,6 +43,8 @@ MIX_PRECISION = 50.0
 """The log weight that a reading loses by the squared Hellinger distance of its mix from the one it should have."""
 EVEN_ODDS = 15.0
 """In favour of a reading that began with even classes and stayed so."""
+LEAST_WEIGHT = 0.15
+"""Of the labels in training. With less, the outcome for many even classes depends on the seed."""
 CAUTION = 2.0
 """The power of the unadapted model's probabilities in the labels, when the shift may be sampling error alone."""
 
