@@ -16,7 +16,7 @@ SEEDS = (0, 1, 2)
 
 def tables(results: Results) -> str:
     sections = []
-    for table in (_trust, _field, _class_mix, _unrelated, _losses, _office, _suite, _small, _halves, _ranking, _large):
+    for table in (_trust, _field, _class_mix, _unrelated, _losses, _office, _suite, _small, _halves, _ranking):
         with suppress(KeyError):
             sections.append(markdown(table(results)))
     return "\n\n".join(sections)
@@ -44,9 +44,9 @@ def _contenders(results: Results, cases: Sequence[Case]) -> Iterator[tuple[str, 
     yield "source only", baseline, baseline
     yield f"**default**, mean of {len(seeds)} seeds", ours(seeds, "accuracy"), baseline
     yield "no source images", ours(["source-free"], "accuracy"), baseline
-    for method in ("srda-g", "daln"):
-        if complete(method):
-            yield f"`--method {method}`", ours([method], "accuracy"), baseline
+    for kind, name in (("srda-g", "`--method srda-g`"), ("daln", "`--method daln`"), ("large", "DINOv2-B")):
+        if complete(kind):
+            yield name, ours([kind], "accuracy"), baseline
     if complete("skada"):
         yield from ((f"skada, {method}", skada(method), baseline) for method in results["skada", cases[0].name])
 
@@ -104,14 +104,6 @@ def _losses(results: Results) -> Iterator[list[str]]:
         pairs = (field, "accuracy"), (field, "by_class"), (shift, "accuracy")
         accuracies = (percent(run[key] for run in runs) for runs, key in pairs)
         yield [name, *accuracies, f"{mean(run['lsd'] for run in field + shift):.3f}"]
-
-
-def _large(results: Results) -> Iterator[list[str]]:
-    yield ["Backbone", "Office-31", "Field suite", "Mean class accuracy"]
-    for name, kind in (("DINOv2-S, the default", "auto/0"), ("DINOv2-B", "large")):
-        office, field = _runs(results, OFFICE, kind), _runs(results, FIELD, kind)
-        pairs = (office, "accuracy"), (field, "accuracy"), (field, "by_class")
-        yield [name, *(percent(run[key] for run in runs) for runs, key in pairs)]
 
 
 def _small(results: Results) -> Iterator[list[str]]:
