@@ -14,7 +14,7 @@ _FROM_SCRATCH = replace(_FROZEN, tune="all", steps=400, batch_size=32, learning_
 _SMALL_SIDE = 128
 LADDER = [
     replace(_FROZEN, backbone="mobilenetv4_conv_small.e2400_r224_in1k", image_size=224),
-    replace(_FROZEN, backbone=DEFAULT_BACKBONE, image_size=98),
+    replace(_FROZEN, backbone=DEFAULT_BACKBONE, image_size=112),
     replace(_FROZEN, backbone=DEFAULT_BACKBONE, image_size=DEFAULT_IMAGE_SIZE),  # for a teacher that is larger still
 ]
 """Fastest first."""
