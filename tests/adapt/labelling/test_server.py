@@ -182,4 +182,4 @@ def test_teaching_goes_on_after_ctrl_c_and_adds_classes_that_the_stated_mix_left
         label("run", new_classes=["dots"], browser=False)
     taught = open_run(label(new_classes=["dots"], browser=False).run).record
     assert taught.classes == ["across", "down", "rings", "dots", "unknown"]
-    assert taught.inputs.class_mix["across"] == 3 * taught.inputs.class_mix["rings"]
+    assert taught.inputs.class_mix == "across=300,down=200,rings=100"

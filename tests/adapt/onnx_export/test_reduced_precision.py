@@ -170,7 +170,7 @@ def test_an_int8_file_gives_the_same_answers_in_floating_point_as_on_a_gpu():
     narrower = FixedScales(residual_network(), IMAGES[:16])
     narrowed = narrower(narrower.parts)
     expanded = _start(narrowed, ["CPUExecutionProvider"], 1, int8_kernels=False)
-    np.testing.assert_allclose(expanded.run(None, {"images": IMAGES})[2], embeddings(narrowed), atol=0.01)
+    np.testing.assert_allclose(expanded.run(["embedding"], {"images": IMAGES})[0], embeddings(narrowed), atol=0.01)
 
 
 @pytest.fixture
