@@ -31,7 +31,8 @@ def as_they_are(layout: Layout) -> Iterator[Reading]:
 def any_mix(layout: Layout) -> Iterator[Reading]:
     """The shift is first fitted to the source's classes alone. This holds when classes are rare or missing."""
     alike = settle(layout, _vote(layout, _guess(layout, layout.places)), own_means=False)
-    yield Reading("every class shifted alike", alike)
+    if not layout.specialised:  # there the two are one reading, which must not count twice
+        yield Reading("every class shifted alike", alike)
     yield Reading("each class shifted its own way", settle(layout, alike))
 
 
