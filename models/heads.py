@@ -27,6 +27,10 @@ class Head(nn.Module):
         noise = torch.randn(8, width, generator=torch.Generator().manual_seed(0))
         self.register_buffer("directions", functional.normalize(noise))
 
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(layer, nn.BatchNorm1d) for layer in self.modules())
+
     def extract(self, embeddings: Tensor, *, source: bool = False) -> Tensor:
         """Only training says `source`. What is served treats every image as a target image."""
         features: Tensor = self.neck(embeddings)

@@ -70,12 +70,11 @@ class Step:
     def source(self) -> Output:
         if not len(self.labels):
             raise _no_source(self.recipe)
-        embeddings = self._both[0] if self.recipe.joint_batches else self.model.embed(self.source_inputs)
-        return self._finish(embeddings, source=True)
+        return self._output(self.source_inputs, source=True)
 
     @cached_property
     def target(self) -> Output:
-        return self._finish(self._both[1] if self.recipe.joint_batches else self.model.embed(self.target_inputs))
+        return self._output(self.target_inputs, source=False)
 
     @property
     def source_loss(self) -> Tensor:
@@ -84,10 +83,22 @@ class Step:
     def cross_entropy(self, source_logits: Tensor) -> Tensor:
         return functional.cross_entropy(source_logits, self.labels, label_smoothing=self.recipe.label_smoothing)
 
+    def _output(self, inputs: Tensor, *, source: bool) -> Output:
+        if not self.recipe.joint_batches:
+            return self._finish(self.model.embed(inputs), source)
+        rows = slice(len(self.source_inputs)) if source else slice(len(self.source_inputs), None)
+        # Normalised apart, the domains would look alike in training and not when served, with one set of statistics.
+        if self.model.head.has_batch_norm:
+            return Output(*(values[rows] for values in self._joint_output))
+        return self._finish(self._joint_embeddings[rows], source)
+
     @cached_property
-    def _both(self) -> Sequence[Tensor]:
-        embeddings = self.model.embed(torch.cat([self.source_inputs, self.target_inputs]))
-        return embeddings.tensor_split([len(self.source_inputs)])
+    def _joint_embeddings(self) -> Tensor:
+        return self.model.embed(torch.cat([self.source_inputs, self.target_inputs]))
+
+    @cached_property
+    def _joint_output(self) -> Output:
+        return self._finish(self._joint_embeddings)
 
     def _finish(self, embeddings: Tensor, source: bool = False) -> Output:
         features = self.model.head.extract(embeddings, source=source)

@@ -27,7 +27,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="in place of the suite's")
     parser.add_argument("--config", type=Path, help="a TOML file of settings, in place of the suite's")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--bf16", action="store_true", help="multiply matrices in bf16, on a CPU that has it")
+    parser.add_argument("--bf16", action="store_true", help="train the head and the discriminators in bf16 too")
     parser.add_argument("--out", type=Path, default=Path("runs/papers"), help="results that are here are not run again")
     parser.add_argument("--no-training", action="store_true", help="report only the results that are in --out")
     return parser.parse_args(arguments)
@@ -51,9 +51,7 @@ def run(options: argparse.Namespace) -> None:
     if options.steps is not None:
         settings["steps"] = options.steps
 
-    if options.bf16:
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
-    lab = Lab(options.data, options.out, options.device, train=not options.no_training)
+    lab = Lab(options.data, options.out, options.device, train=not options.no_training, bf16=options.bf16)
     results = []
     for row in rows:
         varied = {**settings, "method": row.method, **row.settings}

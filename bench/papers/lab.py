@@ -76,8 +76,8 @@ class Measurement:
 class Lab:
     """Gives each experiment's result, from `results.jsonl` in `out` if it is there, and else by training."""
 
-    def __init__(self, data: Path, out: Path, device: str = "auto", *, train: bool = True) -> None:
-        self._data, self._device, self._train = data.absolute(), pick_device(device), train
+    def __init__(self, data: Path, out: Path, device: str = "auto", *, train: bool = True, bf16: bool = False) -> None:
+        self._data, self._device, self._train, self._bf16 = data.absolute(), pick_device(device), train, bf16
         self._domains: dict[tuple[object, ...], Features] = {}
         self._known: dict[tuple[object, ...], Measurement] = {}
         self._journal = out / "results.jsonl"
@@ -133,8 +133,10 @@ class Lab:
             if progress * _CURVE_POINTS >= len(curve) + 1:
                 curve.append([progress, *self._score(model, sample, recipe.epsilon)])
 
-        model = network.tail()
-        Trainer(self._device, watch=watch).fit("Training", model, recipe, source, target, find_methods(recipe.method))
+        model, trainer = network.tail(), Trainer(self._device, watch=watch)
+        # Cached casts would outlive the optimiser's steps.
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
+            trainer.fit("Training", model, recipe, source, target, find_methods(recipe.method))
         return Measurement(*self._score(model, test, recipe.epsilon), curve, epochs)
 
     def _read(self, network: Network, folder: str, role: str) -> Features:
@@ -147,7 +149,8 @@ class Lab:
 
     @torch.no_grad()
     def _score(self, model: Tail, test: Features, epsilon: float) -> tuple[float, float]:
-        outputs = [readout(model.head, model.embed(batch), epsilon) for batch in test.batches(self._device)]
+        with torch.autocast(self._device.type, enabled=False):
+            outputs = [readout(model.head, model.embed(batch), epsilon) for batch in test.batches(self._device)]
         probabilities = torch.cat([part.probabilities for part in outputs]).cpu()
         lsd = torch.cat([part.lsd for part in outputs]).cpu()
         return 100 * float((probabilities.argmax(dim=1) == test.labels).double().mean()), float(lsd.mean())
