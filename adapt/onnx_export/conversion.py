@@ -47,10 +47,16 @@ def _uncollected() -> Iterator[None]:
 def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, portable: bool) -> onnx.ModelProto:
     """A self-contained graph that takes (batch, size, size, 3) bytes.
 
-    A `portable` one takes any batch. The other kind takes one image, converts sooner and runs faster.
+    A `portable` one takes any batch. The other kind takes one image, needs a recent onnxruntime, converts sooner
+    and runs faster.
     """
     if refusal := too_large(module):
         raise InputError(refusal)
+    opset = OPSET
+    if not portable:
+        from uda.adapt.onnx_export.fusing import ATTENTION_OPSET, with_fused_blocks
+
+        module, opset = with_fused_blocks(module), ATTENTION_OPSET
     example = torch.zeros(2 if portable else 1, image_size, image_size, 3, dtype=torch.uint8)
     try:
         with quiet(), _uncollected():
@@ -60,7 +66,7 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str], *, porta
                 input_names=[INPUT],
                 output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},) if portable else None,
-                opset_version=OPSET,
+                opset_version=opset,
                 dynamo=True,
                 verbose=False,
             )
