@@ -1,6 +1,8 @@
 """The `uda` command."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -65,6 +67,9 @@ def _root(
 
 
 def main() -> None:
+    # torch and timm load a million objects that never die. Walking them for garbage costs seconds, then and at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:
