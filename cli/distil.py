@@ -41,8 +41,8 @@ def distil(
       uda distil --model runs/large --target more-photos/ --max-loss 0.01 --out runs/small
     """
     from uda.adapt import distil
+    from uda.cli.results import show_saved
     from uda.cli.terminal import Terminal, print_json
-    from uda.infer.runs.folder import REPORT
 
     terminal = Terminal()
     result = distil(
@@ -64,7 +64,4 @@ def distil(
     terminal.note(f"Estimated accuracy: {result.estimated_accuracy}")
     if result.speedup <= 1:
         terminal.note("It is no faster than its teacher.", "yellow")
-    if (result.run / REPORT).is_file():
-        terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
-    terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda predict, or deploy {result.exported}")
-    terminal.exit_if_unread(result.skipped, f"See {result.run / 'skipped.json'}.")
+    show_saved(result, terminal, f"uda predict, or deploy {result.exported}")

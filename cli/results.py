@@ -1,4 +1,4 @@
-"""The summary that ends `adapt` and `train`."""
+"""The summary that ends a command which makes a run."""
 
 from uda.adapt.api.adapt import Result
 from uda.adapt.hardware.launcher import is_main_process
@@ -29,7 +29,11 @@ def show_result(result: Result, terminal: Terminal, json: bool) -> None:
         terminal.note(f"{result.labels:,} labels were used. The estimate is for the other target images.")
     for line in result.advice:
         terminal.note(line, "yellow")
+    show_saved(result, terminal, "uda score, uda export, uda predict")
+
+
+def show_saved(result: Result, terminal: Terminal, next_steps: str) -> None:
     if (result.run / REPORT).is_file():
         terminal.note(f"Report: {result.run / REPORT} (it holds thumbnails of your images)")
-    terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: uda score, uda export, uda predict")
+    terminal.note(f"Saved {result.run} after {result.seconds:.0f} s. Next: {next_steps}")
     terminal.exit_if_unread(result.skipped, f"See {result.run / 'skipped.json'}.")

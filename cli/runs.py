@@ -19,6 +19,7 @@ def runs(
       uda runs experiments/ --json
     """
     from uda.adapt import list_runs
+    from uda.adapt.config.settings import STUDENT
     from uda.cli.terminal import Terminal, print_json
 
     terminal, found = Terminal(), list_runs(folder)
@@ -31,7 +32,7 @@ def runs(
         [
             f"{one.run}{' *' * one.latest}",
             ", ".join(one.target) or "-",
-            one.verdict or ({"student": "student"}.get(str(one.shipped), "not adapted") if one.shipped else one.state),
+            one.verdict or (STUDENT if one.shipped == STUDENT else "not adapted" if one.shipped else one.state),
             str(one.estimated_accuracy or "-"),
             one.exported.name if one.exported else "-",
         ]

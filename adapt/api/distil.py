@@ -9,7 +9,7 @@ from pathlib import Path
 from uda.adapt.api.adapt import Result
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.config.recipes import DEFAULT
-from uda.adapt.pipeline.command_line import flags, reading_flags
+from uda.adapt.pipeline.command_line import flags, input_flags, reading_flags
 from uda.adapt.pipeline.job import Job
 from uda.adapt.storage.record import Run, open_run
 from uda.adapt.storage.workspace import check_free, claim
@@ -115,6 +115,6 @@ def _source(run: Run, reporter: Reporter) -> ImageSet | None:
 def _command(job: Job, max_loss: float) -> str:
     inputs = job.describe()
     words = ["uda", "distil", "--model", nearby(str(inputs.model)), "--max-loss", f"{max_loss:g}"]
-    words += [word for location in inputs.target for word in ("--target", nearby(location))]
+    words += input_flags(target=inputs.target)
     given = {**job.settings, "method": None, "backbone_weights": inputs.backbone_weights}
     return shlex.join([*words, *flags(given), *reading_flags(inputs.options)])

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from shutil import rmtree
@@ -14,6 +14,7 @@ import numpy as np
 
 from uda.adapt.api.defaults import Inputs, find_model, unlabelled
 from uda.adapt.labelling import sheet
+from uda.adapt.pipeline.command_line import class_mix_flag, input_flags, reading_flags
 from uda.adapt.storage.record import Run, open_run
 from uda.errors import InputError, UnreadableImage
 from uda.images import ImageSet, ReadOptions, Resize, Sample, check_readable, decode, open_images
@@ -124,20 +125,13 @@ def remaining_source(run: Run) -> list[str]:
 
 def _teaching(model: Path, images: ImageSet, labels: Path, options: ReadOptions | None) -> list[str]:
     """The `adapt` command that learns these labels, and keeps what the run knew about the same target."""
-    flags = [*(("target", nearby(location)) for location in images.locations), ("labels", str(labels))]
-    reading = options or ReadOptions()
+    words, reading = [*input_flags(target=images.locations), "--labels", str(labels)], options or ReadOptions()
     if model.is_file() or (run := open_run(model)).of_modules:
-        flags.insert(0, ("source", "SOURCE"))
-    else:
-        flags.insert(0, ("model", str(model)))
-        if (inputs := run.record.inputs).target == images.locations and reading in (ReadOptions(), inputs.options):
-            reading, mix = inputs.options, inputs.class_mix
-            flags += [("source", nearby(location)) for location in remaining_source(run)]
-            if mix is not None:
-                flags.append(("class-mix", mix if isinstance(mix, str) else ",".join(f"{n}={mix[n]}" for n in mix)))
-    named = {name.replace("_", "-"): value for name, value in asdict(reading).items() if value is not None}
-    flags += [("dataset-config" if name == "config" else name, value) for name, value in named.items()]
-    return ["adapt", *(word for name, value in flags for word in (f"--{name}", value))]
+        return ["adapt", "--source", "SOURCE", *words, *reading_flags(reading)]
+    if (inputs := run.record.inputs).target == images.locations and reading in (ReadOptions(), inputs.options):
+        reading = inputs.options
+        words += [*input_flags(source=remaining_source(run)), *class_mix_flag(inputs.class_mix)]
+    return ["adapt", "--model", str(model), *words, *reading_flags(reading)]
 
 
 def check_pick(pick: Pick, count: int, seed: int = 0) -> None:

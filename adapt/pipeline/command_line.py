@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -20,11 +20,9 @@ def command(job: Job) -> str:
     words += flags(own | {name: nearby(own[name]) for name in ("weights", "classes") if isinstance(own.get(name), str)})
     if isinstance(inputs.model, str):
         words += ["--model", nearby(inputs.model)]
-    for flag, locations in (("--source", inputs.source), ("--target", inputs.target), ("--labels", inputs.labels)):
-        words += [word for location in locations for word in (flag, nearby(location))]
+    words += input_flags(source=inputs.source, target=inputs.target, labels=inputs.labels)
     words += [word for name in inputs.new_classes for word in ("--new-class", name)] + ["--unknown"] * inputs.unknown
-    mix = inputs.class_mix
-    words += flags({"class_mix": [f"{name}={mix[name]}" for name in mix] if isinstance(mix, dict) else mix})
+    words += class_mix_flag(inputs.class_mix)
     flagged = {
         name: value for name, value in job.settings.items() if name in FLAGS or (name == "method" and job.target)
     }
@@ -38,6 +36,14 @@ def command(job: Job) -> str:
     if job.in_memory or isinstance(own.get("classes"), list):
         return f"# Started from Python, with objects that a command cannot name. The nearest command is:\n{line}"
     return line
+
+
+def input_flags(**inputs: Sequence[str]) -> list[str]:
+    return [word for name, locations in inputs.items() for one in locations for word in (f"--{name}", nearby(one))]
+
+
+def class_mix_flag(mix: Mapping[str, float] | str | None) -> list[str]:
+    return flags({"class_mix": [f"{name}={mix[name]}" for name in mix] if isinstance(mix, Mapping) else mix})
 
 
 def reading_flags(options: ReadOptions) -> list[str]:
