@@ -35,6 +35,9 @@ class Record(Generic[Result]):
     outputs: Result | None = None
     error: str | None = None
 
+    def with_outputs(self, outputs: Item | None) -> "Record[Item]":
+        return Record(self.name, self.label, self.digest, self.key, self.pixels, outputs, self.error)
+
     @property
     def failure(self) -> tuple[str, str]:
         """How an image with no outputs is listed: its name and the cause."""

@@ -26,7 +26,7 @@ from uda.progress import Reporter
 
 # int8 is used only if its embedding of a test pattern is at least this close, by cosine, to the fp32 one.
 _INT8_AGREEMENT = 0.97
-_INT8_VERSION = 2  # part of cache keys: raise it whenever the int8 graph would give other features
+_INT8_VERSION = 3  # part of cache keys: raise it whenever the int8 graph would give other features
 _OUTPUT = "output"
 _FELL_BACK = "fp32"  # marks what is cached under an int8 key, though int8 was not close enough
 
@@ -36,8 +36,9 @@ Embedded = Record[NDArray[Any]]
 class FrozenPass:
     """Gives each image's prefix output as its record's `outputs`. With an empty prefix, that is its pixels."""
 
-    def __init__(self, network: Network, device: torch.device, reporter: Reporter) -> None:
-        self._network, self._device, self._reporter = network, device, reporter
+    def __init__(self, network: Network, device: torch.device, reporter: Reporter, *, exact: bool = False) -> None:
+        """An `exact` pass is for a few images: it uses no int8, and stays in torch, which needs no conversion."""
+        self._network, self._device, self._reporter, self._exact = network, device, reporter, exact
         self._prefix = network.prefix()
         self._resize = network.architecture.resize
         self._forward: Callable[[NDArray[np.uint8]], NDArray[Any]] | None = None
@@ -75,6 +76,11 @@ class FrozenPass:
         """For the images so far."""
         return "fp32" if self._fell_back else self.precision
 
+    @property
+    def rounds(self) -> bool:
+        """Whether its outputs so far have come through int8."""
+        return bool(len(self._prefix)) and self.precision_used.startswith("int")
+
     @cached_property
     def precision(self) -> str:
         """The one to try on this device."""
@@ -88,7 +94,7 @@ class FrozenPass:
 
     @property
     def _in_onnx(self) -> bool:
-        return self._device.type == "cpu" and not too_large(self._prefix)
+        return self._device.type == "cpu" and not self._exact and not too_large(self._prefix)
 
     @cached_property
     def _key(self) -> bytes:

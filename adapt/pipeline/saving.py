@@ -21,6 +21,7 @@ from uda.adapt.pipeline.job import Job
 from uda.adapt.pipeline.problem import Problem
 from uda.adapt.pipeline.summary import with_figures
 from uda.adapt.report.run import write_run_report
+from uda.adapt.storage.answering import answer, close_calls
 from uda.adapt.storage.onnx_file import write_onnx
 from uda.adapt.storage.record import RunRecord, Summary, baseline_name
 from uda.adapt.storage.trained import save_weights
@@ -83,7 +84,7 @@ class Finished:
             save_weights(before.model.state_dict(), folder / SOURCE_ONLY_WEIGHTS)
         if before and before.statistics:
             (folder / SOURCE_ONLY_STATISTICS).write_bytes(before.statistics.to_bytes())
-        self._save_answers(folder)
+        self._save_answers(folder, frozen.rounds)
         write_json(folder / "history.json", trainer.history)
         write_json(folder / "skipped.json", [{"file": name, "cause": cause} for name, cause in skipped])
         with trainer.reporter.task("Drawing the report"), _worth_less_than_the_run(trainer.reporter):
@@ -109,14 +110,25 @@ class Finished:
         write_json(folder / RECORD, asdict(record))
         return record
 
-    def _save_answers(self, folder: Path) -> None:
-        shipped, before = self.outcome.shipped, self.outcome.source_only
-        if shipped.on_target:
-            # Read out again, since its confidence was calibrated after it was judged.
-            outputs = self.problem.outputs(shipped.model, torch.from_numpy(shipped.on_target.outputs.embedding))
-            earlier = before.on_target.predictions if before and before.on_target else None
-            digests = self.problem.judged_target.ordered_digests
-            save_answers(folder, self.start.trained(None).metadata, digests, outputs, earlier)
+    def _save_answers(self, folder: Path, rounded: bool) -> None:
+        shipped, before, trainer = self.outcome.shipped, self.outcome.source_only, self.problem.trainer
+        if not (shipped.on_target and self.target):
+            return
+        # Read out again, since its confidence was calibrated after it was judged.
+        outputs = self.problem.outputs(shipped.model, torch.from_numpy(shipped.on_target.outputs.embedding))
+        earlier = before.on_target.predictions.copy() if before and before.on_target else None
+        trained, digests = self.start.trained(None), self.problem.judged_target.ordered_digests
+        kept = self.target.survey.kept
+        close = [row for row in close_calls(outputs.probabilities) if rounded and digests[row] in kept]
+        samples, source_only = [kept[digests[row]] for row in close], before.model if before else None
+        answers = answer(samples, trained, source_only, trainer.device, trainer.reporter) if close else ()
+        for row, (record, both) in zip(close, answers, strict=True):
+            if record.outputs and record.digest == digests[row]:  # the file may have changed since it was read
+                for name, values in outputs.named().items():
+                    values[row] = record.outputs.named()[name]
+                if both and earlier is not None:
+                    earlier[row] = both.before
+        save_answers(folder, trained.metadata, digests, outputs, earlier)
 
     def _summary(self, skipped: int, seconds: float) -> Summary:
         outcome, baseline = self.outcome, baseline_name(bool(self.job.model))

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,21 +38,20 @@ class RunClassifier(Classifier):
         return f"{self._run} (its own network and cached features)"
 
     def records(self, samples: Iterable[Sample]) -> Iterator[Classified]:
-        def compute(rest: Iterable[Sample]) -> Iterator[Paired]:
-            return ((one, None) for one in self._trained.records(rest, device=self._device, reporter=self._reporter))
-
-        return (record for record, _ in _answered(samples, self._answers, compute))
+        return (record for record, _ in _answered(samples, self._answers, partial(self._compute, compared=False)))
 
     def paired(self, samples: Iterable[Sample]) -> Iterator[Paired]:
         """Each record with its classes before and after adapting. The run must hold a source-only model."""
-
-        def compute(rest: Iterable[Sample]) -> Iterator[Paired]:
-            from uda.adapt.storage.source_only import through_both
-
-            return through_both(rest, self._trained, self._run, self._device, self._reporter)
-
         answers = self._answers if self._answers and self._answers.source_only is not None else None
-        return _answered(samples, answers, compute)
+        return _answered(samples, answers, partial(self._compute, compared=True))
+
+    def _compute(self, samples: Iterable[Sample], *, compared: bool) -> Iterator[Paired]:
+        from uda.adapt.hardware.devices import pick_device
+        from uda.adapt.storage.answering import answer
+        from uda.adapt.storage.trained import Trained
+
+        source_only = Trained.load(self._run, source_only=True).network.tail() if compared else None
+        return answer(samples, self._trained, source_only, pick_device(self._device, self._reporter), self._reporter)
 
     @cached_property
     def _trained(self) -> "Trained":

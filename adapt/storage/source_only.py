@@ -1,7 +1,6 @@
 """The source-only model of a run, made to classify the images that its shipped model has just seen."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import tee
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,10 @@ import torch
 
 from uda.adapt.hardware.devices import pick_device
 from uda.adapt.storage.trained import Trained
-from uda.images import Sample
-from uda.infer.metrics.paired import BeforeAndAfter, Paired, side_by_side
+from uda.infer.metrics.paired import BeforeAndAfter, Paired
 from uda.infer.outputs import Classified
 from uda.infer.stream import batched
 from uda.models.network import Prefix
-from uda.progress import Reporter
 
 _BATCH = 16
 
@@ -33,19 +30,6 @@ def with_baseline(records: Iterable[Classified], run: Path, precision: str, devi
         read = [record for record in batch if record.error is None]
         both = map(BeforeAndAfter, before(read), after(read)) if read else iter(())
         yield from ((record, next(both) if record.error is None else None) for record in batch)
-
-
-def through_both(
-    samples: Iterable[Sample], adapted: Trained, run: Path, device: str, reporter: Reporter
-) -> Iterator[Paired]:
-    """As `with_baseline`, but with no exported file: both models start from the frozen pass."""
-    if not len(adapted.network.tail().stages):
-        return with_baseline(adapted.records(samples, device=device, reporter=reporter), run, "fp32", device)
-    models = adapted, Trained.load(run, source_only=True)
-    after, before = (
-        model.records(copy, device=device, reporter=reporter) for model, copy in zip(models, tee(samples), strict=True)
-    )
-    return side_by_side(after, before)
 
 
 def _as_recorded(read: list[Classified]) -> list[int]:

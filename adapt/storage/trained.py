@@ -28,7 +28,7 @@ from uda.infer.label_free.statistics import ClassStatistics
 from uda.infer.metadata import Metadata
 from uda.infer.outputs import ArrayOutputs, Classified, Outputs, rows
 from uda.infer.runs.folder import EXPORTED, SOURCE_ONLY_STATISTICS, SOURCE_ONLY_WEIGHTS, STATISTICS, WEIGHTS, Location
-from uda.infer.stream import Record, batched
+from uda.infer.stream import batched
 from uda.models.architecture import MODULES, Architecture
 from uda.models.classifiers import OWN_HEAD, Preprocessing, usual_preprocessing
 from uda.models.heads import Head
@@ -137,8 +137,7 @@ class Trained:
             read = [torch.tensor(record.outputs) for record in batch if record.outputs is not None]
             results = iter(rows(self._outputs(tail.embed, as_inputs(torch.stack(read).to(chosen)))) if read else ())
             for one in batch:
-                outputs = None if one.outputs is None else next(results)
-                yield Record(one.name, one.label, one.digest, one.key, one.pixels, outputs, one.error)
+                yield one.with_outputs(None if one.outputs is None else next(results))
 
     @torch.no_grad()
     def _outputs(self, embed: Callable[[Tensor], Tensor], inputs: Tensor) -> ArrayOutputs:

@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from uda.adapt import evaluate, predict
+from uda.adapt import adapt, evaluate, export, predict
+from uda.adapt.storage.answering import close_calls
 from uda.images import InputError
 
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, timm=None); from uda.cli.main import main; main()"
@@ -78,3 +80,24 @@ def test_the_comparison_is_the_same_stored_or_computed(run, patterns):
 def test_a_missing_device_is_an_error_even_if_it_is_not_needed(run, patterns):
     with pytest.raises(InputError, match="no device 'tpu'"):
         predict(patterns.target, run, device="tpu")
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_close_calls_are_answered_as_in_fp32(stored, patterns, tiny_backbone, monkeypatch):
+    monkeypatch.setattr("uda.adapt.storage.answering._CLOSE_ODDS", 1e9)  # every image is one
+    run = adapt(patterns.source, patterns.target, steps=20, device="cpu", **tiny_backbone()).run
+    if not stored:
+        (run / "answers.safetensors").unlink()
+
+    def lsd(model):
+        return np.array([float(row["lsd"]) for row in predicted(patterns.target, model)])
+
+    settled, exact = lsd(run), lsd(export(run, "model.onnx").path)
+    monkeypatch.setattr("uda.adapt.storage.answering._CLOSE_ODDS", 1.0)  # none is
+    (run / "answers.safetensors").unlink(missing_ok=True)
+    assert np.abs(settled - exact).mean() < np.abs(lsd(run) - exact).mean() / 4
+
+
+def test_a_close_call_has_a_second_class_over_half_as_likely():
+    probabilities = np.array([[0.5, 0.3, 0.2], [0.7, 0.2, 0.1], [0.05, 0.45, 0.5], [1.0, 0.0, 0.0]])
+    assert close_calls(probabilities).tolist() == [0, 2]
