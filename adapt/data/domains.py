@@ -19,7 +19,7 @@ from uda.infer.label_free.pseudo_labels import MOST_IMAGES
 from uda.infer.label_free.statistics import ClassStatistics
 from uda.progress import Reporter
 
-_FEW, _FEW_PER_CLASS = 1500, 50
+_FEW, _FEW_PER_CLASS = 1200, 40
 _EVEN, _CLEAR = 0.9, 0.95
 
 

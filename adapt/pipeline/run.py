@@ -18,7 +18,6 @@ from uda.adapt.pipeline.job import Job
 from uda.adapt.pipeline.plan import Plan
 from uda.adapt.pipeline.problem import Problem
 from uda.adapt.pipeline.saving import Finished
-from uda.adapt.storage.onnx_file import check_convertible
 from uda.adapt.storage.record import Run, RunRecord
 from uda.adapt.storage.workspace import Workspace
 from uda.adapt.training.loop import Trainer
@@ -73,6 +72,8 @@ def _execute(job: Job, workspace: Workspace, trainer: Trainer, started: float) -
     for method in methods:  # one that cannot work here says so before the long part
         method(Setup(recipe, model, model.count_classes(), has_source=bool(found or drawn)))
     if isinstance(job.model, OwnModules):
+        from uda.adapt.storage.onnx_file import check_convertible
+
         check_convertible(start.trained(None), reporter)
 
     frozen = FrozenPass(network, trainer.device, reporter)

@@ -22,7 +22,6 @@ from uda.adapt.pipeline.problem import Problem
 from uda.adapt.pipeline.summary import with_figures
 from uda.adapt.report.run import write_run_report
 from uda.adapt.storage.answering import answer, close_calls
-from uda.adapt.storage.onnx_file import write_onnx
 from uda.adapt.storage.record import RunRecord, Summary, baseline_name
 from uda.adapt.storage.trained import save_weights
 from uda.adapt.storage.workspace import write_json
@@ -102,6 +101,8 @@ class Finished:
                 embeddings={key: one.on_target.outputs.embedding for key, one in models.items() if one.on_target},
             )
         if isinstance(self.job.model, OwnModules):  # nothing but the user's code can rebuild them
+            from uda.adapt.storage.onnx_file import write_onnx
+
             for candidate, name in ((before, SOURCE_ONLY_EXPORTED), (shipped, EXPORTED)):
                 if candidate:
                     start.network.take(candidate.model)

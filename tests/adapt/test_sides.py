@@ -15,7 +15,7 @@ EVEN, PARTIAL = torch.arange(600) % 6, torch.arange(600) % 2
 @pytest.mark.parametrize(
     ("labels", "noise", "settings", "used"),
     [
-        (EVEN, 1, {}, 1500),
+        (EVEN, 1, {}, 1200),
         (PARTIAL, 1, {}, 6000),
         (EVEN, 6, {}, 6000),
         (PARTIAL, 1, {"steps": 30}, 3840),
