@@ -26,7 +26,7 @@ ADAPTED: dict[str, dict[str, tuple[list[Case], dict[str, Any]]]] = {
     "methods": {method: (SUITE, {"method": method}) for method in ("srda-g", "daln")},
     "small": {"auto/0": (SMALL, {})},
     "halves": {"auto/0": (HALVES, {})},
-    "large": {"large": (OFFICE, {"backbone": "vit_base_patch14_dinov2.lvd142m"})},
+    "large": {"large": (OFFICE + FIELD, {"backbone": "vit_base_patch14_dinov2.lvd142m"})},
 }
 """For each part, the kinds of run in it, with their cases and their options."""
 PARTS = (*ADAPTED, "unrelated", "source-free", "ranking", "skada")

@@ -119,9 +119,7 @@ def test_a_users_own_classifier_learns_a_new_class_with_no_source(with_squares, 
     model, description = timm.create_model("test_vit", img_size=32, num_classes=3), {"image_size": 32}
     description |= {"classes": ["across", "down", "rings"], "mean": [0.5], "std": [0.5]}
     torch.save(model.state_dict(), "mine.pt")
-    layers = torch.nn.Sequential(
-        torch.nn.Conv2d(3, 32, 5), torch.nn.ReLU(), torch.nn.AdaptiveMaxPool2d(2), torch.nn.Flatten()
-    )
+    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 5), torch.nn.ReLU(), torch.nn.MaxPool2d(14), torch.nn.Flatten())
     own = (
         OwnWeights("test_vit", "mine.pt", **description)
         if kind == "weights"
