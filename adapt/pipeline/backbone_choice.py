@@ -17,7 +17,7 @@ from uda.adapt.pipeline.job import Job
 from uda.adapt.training.loop import Trainer
 from uda.errors import UnreadableImage
 from uda.images import dimensions
-from uda.models.backbones import DEFAULT_BACKBONE, default_image_size
+from uda.models.backbones import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE, default_image_size
 from uda.models.network import Network
 from uda.models.small import SMALL_CNN, SMALL_NETWORKS
 
@@ -47,11 +47,14 @@ def choose(
     """The recipe, its untrained network, and a sentence that says why."""
     asked = job.recipe
     recipe = settle(job, DEFAULT_BACKBONE if asked.backbone == "auto" else asked.backbone)
-    network = build(recipe)
     if asked.backbone != "auto" or asked.tune != "auto" or asked.image_size or job.backbone_weights:
-        return recipe, network, f"{describe(recipe)}."
+        return recipe, build(recipe), f"{describe(recipe)}."
 
-    source = source.with_at_most(_CLASSES)
+    side = _median_side(source)
+    # Half the side is a quarter of the work, and still shows the backbone every pixel of such images.
+    if target and max(side, _median_side(target)) <= (half := default_image_size(recipe.backbone) // 2):
+        recipe = replace(recipe, image_size=half)
+    network, source = build(recipe), source.with_at_most(_CLASSES)
 
     def embed(network: Network, images: Survey, most: int) -> Features:
         sample, what = images.sample(most), "the source" if images is source else "the target"
@@ -60,7 +63,7 @@ def choose(
         return collect(trainer.reporter.track(records, "Trying a network", sample.count), what)
 
     agreed = trainer.processes.broadcast  # rounding must not lead the processes to different networks
-    known, side = embed(network, source, _PROBE_IMAGES), _median_side(source)
+    known = embed(network, source, _PROBE_IMAGES)
     if (frozen := agreed(probe_accuracy(known))) is None:
         return recipe, network, f"{describe(recipe)}: the source has too few distinct images to compare networks."
     reason = f"its features get {frozen:.0%} of held-out source images right"
@@ -82,12 +85,12 @@ def choose(
     return rival, build(rival), f"{describe(rival)}: the images are {side} px across, {reason}."
 
 
-def _median_side(source: Survey) -> int:
+def _median_side(images: Survey) -> int:
     sides = []
-    for sample in source.sample(_PROBE_IMAGES):
+    for digest in sorted(images.kept)[:_PROBE_IMAGES]:
         with suppress(UnreadableImage):
-            sides.append(max(dimensions(sample.read())))
-    return statistics.median_low(sides)
+            sides.append(max(dimensions(images.kept[digest].read())))
+    return statistics.median_low(sides or [DEFAULT_IMAGE_SIZE])  # images too large to keep are not small
 
 
 def describe(recipe: Recipe) -> str:

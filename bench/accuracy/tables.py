@@ -16,7 +16,7 @@ SEEDS = (0, 1, 2)
 
 def tables(results: Results) -> str:
     sections = []
-    for table in (_trust, _field, _class_mix, _unrelated, _losses, _office, _suite, _small, _halves, _ranking):
+    for table in (_trust, _field, _class_mix, _unrelated, _losses, _office, _suite, _large, _small, _halves, _ranking):
         with suppress(KeyError):
             sections.append(markdown(table(results)))
     return "\n\n".join(sections)
@@ -88,6 +88,11 @@ def _class_mix(results: Results) -> Iterator[list[str]]:
     kinds = {"Without": "auto/0", "With `--class-mix`": "class-mix"}
     columns = {name: figures(_runs(results, FIELD_PAIRS, kind), FIELD_GAIN) for name, kind in kinds.items()}
     return side_by_side("The 20 whole field targets", columns)
+
+
+def _large(results: Results) -> Iterator[list[str]]:
+    kinds = {"Default": "auto/0", "DINOv2-B": "large"}
+    return side_by_side("Field suite", {n: figures(_runs(results, FIELD, k), FIELD_GAIN) for n, k in kinds.items()})
 
 
 def _unrelated(results: Results) -> Iterator[list[str]]:

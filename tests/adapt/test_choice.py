@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from uda.adapt import adapt, train
 from uda.adapt.data.features import Features
@@ -73,6 +76,21 @@ def test_the_small_network_is_chosen_only_when_it_is_clearly_better(
     monkeypatch.setattr(choice, "trial_accuracy", lambda *arguments: small)
     monkeypatch.setattr(choice, "carries_over", lambda *arguments: carries)
     assert adapt(patterns.source, patterns.target, steps=2).choice.startswith(chosen)
+
+
+@pytest.mark.parametrize(("source", "target", "size"), [(32, 32, 32), (33, 32, 64), (32, 33, 64), (32, None, 64)])
+def test_the_input_is_halved_only_for_a_small_source_and_a_small_target(patterns, monkeypatch, source, target, size):
+    build = backbones._timm_backbone
+    monkeypatch.setattr(backbones, "_timm_backbone", lambda name, size, *_: build(name, size, False, None))
+    monkeypatch.setattr(choice, "DEFAULT_BACKBONE", "test_vit")
+    monkeypatch.setattr(choice, "default_image_size", lambda name: 64)
+    monkeypatch.setattr(choice, "probe_accuracy", lambda source: 1.0)
+    for folder, side in (("source", source), ("target", target or 32)):
+        for file in patterns.source.glob("*/*-0*"):
+            (copy := Path(folder, file.parent.name, file.name)).parent.mkdir(parents=True, exist_ok=True)
+            Image.open(file).resize((side, 20)).save(copy)
+    result = adapt("source", "target", steps=2) if target else train("source", steps=2)
+    assert result.choice.startswith(f"test_vit at {size} px")
 
 
 def test_the_small_networks_trial_is_scored_on_held_out_images(patterns, monkeypatch):
