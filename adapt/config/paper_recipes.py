@@ -68,6 +68,7 @@ DANN_DIGITS = replace(
     steps=50_000,
     epochs=1,
     joint_batches=True,
+    joint_head=True,
     optimiser="sgd",
     learning_rate=0.01,
     weight_decay=1e-3,

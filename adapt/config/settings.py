@@ -68,6 +68,7 @@ class Recipe:
     source_images: int | None = None
     balance_source: bool = True
     joint_batches: bool = True
+    joint_head: bool = False
     augment: Literal["none", "framing", "jitter"] = "jitter"
 
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"

@@ -1,6 +1,7 @@
 """The processes that work on one run. All run the same code on the same batches, and share out only the backbone."""
 
 import atexit
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -64,8 +65,14 @@ def join_process_group(device: torch.device) -> tuple[ProcessGroup, torch.device
         device = torch.device("cpu")
     if not distributed.is_initialized():  # kept to the end, since a second meeting in one launch hangs
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
+        atexit.register(_leave)
     return ProcessGroup(distributed.get_rank(), distributed.get_world_size()), device
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        gc.collect()  # a dead model still holds the group, whose threads abort the process if they outlive Python
+        distributed.destroy_process_group()
 
 
 def barrier() -> None:

@@ -87,8 +87,7 @@ class Step:
         if not self.recipe.joint_batches:
             return self._finish(self.model.embed(inputs), source)
         rows = slice(len(self.source_inputs)) if source else slice(len(self.source_inputs), None)
-        # Normalised apart, the domains would look alike in training and not when served, with one set of statistics.
-        if self.model.head.has_batch_norm:
+        if self.recipe.joint_head and self.model.head.has_batch_norm:  # no other layer mixes a batch's images
             return Output(*(values[rows] for values in self._joint_output))
         return self._finish(self._joint_embeddings[rows], source)
 

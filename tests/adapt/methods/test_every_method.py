@@ -142,13 +142,13 @@ def test_the_docs_own_method_runs_as_written(patterns):
     )
 
 
-@pytest.mark.parametrize("joint_batches", [True, False])
-def test_joint_batches_share_the_statistics_of_the_heads_batch_norm(joint_batches, case):
-    made = case("dann", joint_batches=joint_batches)
+@pytest.mark.parametrize("joint_head", [True, False])
+def test_a_joint_head_shares_the_statistics_of_its_batch_norm(joint_head, case):
+    made = case("dann", joint_head=joint_head)
     made.model.head.neck = neck = torch.nn.Sequential(torch.nn.Linear(5, 6), torch.nn.BatchNorm1d(6, momentum=1.0))
     step = made.step
     gap = (step.source.features.mean(dim=0) - step.target.features.mean(dim=0)).norm()
-    assert (gap > 0.5) if joint_batches else (gap < 1e-5)
-    if joint_batches:  # so what is served has the statistics that were trained with
+    assert (gap > 0.5) if joint_head else (gap < 1e-5)
+    if joint_head:  # so what is served has the statistics that were trained with
         both = torch.cat([step.source_inputs, step.target_inputs])
         torch.testing.assert_close(neck[1].running_mean, neck[0](both).mean(dim=0))
